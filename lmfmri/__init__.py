@@ -1,0 +1,1 @@
+"""Which language models predict the brain, and why. Importing this loads nothing heavy."""

@@ -1,0 +1,3 @@
+from lmfmri.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Ray: the embedded runtime, tasks, and the actors that hold voxel shards."""

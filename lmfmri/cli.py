@@ -1,0 +1,83 @@
+"""The `lmfmri` command: arguments in, one call to `lmfmri.api` out."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from lmfmri import api
+from lmfmri.errors import InputError, LmfmriError
+
+app = typer.Typer(
+    help="Which language models predict the brain, and why.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_OUT = Option(metavar="DIR", help="The folder for results. What it already holds is reused.")
+
+
+@app.command()
+def demo(out: Annotated[str, _OUT] = str(api.DEMO_FOLDER)) -> None:
+    """Train and score small models on a simulated study. Needs no network."""
+    api.demo(out)
+
+
+@app.command()
+def run(
+    script: Annotated[Path, Argument(help="A script that defines `sweep`.")],
+    out: Annotated[str | None, _OUT] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the work, and do none.")] = False,
+) -> None:
+    """Run a sweep script."""
+    api.run(script, out, dry_run=dry_run)
+
+
+@app.command()
+def score(
+    study: Annotated[Path, Argument(help="A study.yaml.")],
+    model: Annotated[
+        list[str],
+        Option(
+            metavar="M",
+            help="A Hugging Face name or folder, a checkpoint, untrained:NAME, random or "
+            "word-rate. Repeat it for more.",
+        ),
+    ],
+    out: Annotated[str, _OUT],
+    context_sentences: Annotated[
+        int | None, Option(help="Earlier sentences that a model reads; by default, all that fit.")
+    ] = None,
+    criterion: Annotated[str, Option(help="The score that chooses alpha: r or r2.")] = "r",
+    actors: Annotated[int | None, Option(help="By default, one per GPU or CPU.")] = None,
+    memory_gb: Annotated[float | None, Option(help="Each actor's budget; by default, 4.")] = None,
+) -> None:
+    """Score models against an fMRI study."""
+    given = {"actors": actors, "memory_gb": memory_gb}
+    resources = {key: value for key, value in given.items() if value is not None}
+    context = {"sentences": context_sentences}
+    api.score(study, model, out, context=context, criterion=criterion, resources=resources)
+
+
+@app.command()
+def ui(
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    port: Annotated[int, Option(help="0 takes any free port.")] = api.UI_PORT,
+) -> None:
+    """Compare a folder's runs in MLflow."""
+    api.ui(folder, port)
+
+
+def main() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that child processes end too
+        if signal.getsignal(ending) is not signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="lmfmri")
+    except (LmfmriError, PermissionError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

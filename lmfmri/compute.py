@@ -1,0 +1,98 @@
+"""The device, and the one matrix product that ridge, features and training all go through."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from lmfmri.errors import InputError
+
+# On x86 PyTorch sends float32 products to MKL, which runs at a third of oneDNN's speed on AMD.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+# Below this many multiply-adds, setting up a oneDNN call costs more than it saves.
+_ONEDNN_FROM = 2**21
+
+
+def resolve_device(name: str = "auto") -> torch.device:
+    """Return the named device; "auto" is the GPU where there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError(f"Device {name!r} was asked for, but PyTorch finds no GPU.")
+    return torch.device(name)
+
+
+def has_bfloat16(*, gpu: bool) -> bool:
+    """Whether the GPU (if wanted and present), or else the CPU, computes bfloat16 natively."""
+    if gpu and torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return _HAS_ONEDNN and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def linear(x: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
+    """Return `x @ weight.T + add`, without gradients.
+
+    `x` is (..., k), `weight` is (n, k), and `add` is (n,) or has the shape of the result.
+    """
+    if not _suits_onednn(x, weight):
+        return torch.nn.functional.linear(x, weight, add)
+    product = torch.ops.mkldnn._linear_pointwise
+    result: Tensor
+    if add is None or add.ndim == 1:
+        result = product.default(x, weight, add, "none", [], "")
+    else:
+        result = product.binary(x, add, weight, None, "add")
+    return result
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        _HAS_ONEDNN
+        and x.is_cpu
+        and x.ndim >= 2 == weight.ndim
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() * weight.shape[0] >= _ONEDNN_FROM
+    )
+
+
+class _Linear(torch.autograd.Function):
+    """`linear` with a bias, and with gradients that go through `linear` too."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        gradient, inputs = outputs[0].flatten(0, -2), x.flatten(0, -2)
+        if weight.is_contiguous():
+            d_weight = linear(gradient.T, inputs.T)
+        else:  # a transposed view, whose gradient is best laid out the same way
+            d_weight = linear(inputs.T, gradient.T).T
+        d_bias = gradient.sum(dim=0) if ctx.needs_input_grad[2] else None
+        return linear(gradient, weight.T).view_as(x), d_weight, d_bias
+
+
+class FastProducts(TorchFunctionMode):
+    """Within this context, the dense layers of any model go through `linear`."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        operands = None
+        if func is torch.nn.functional.linear and not kwargs:
+            operands = (*args, None)[:3]
+        elif func is torch.addmm and not kwargs and args[0].ndim == 1:
+            operands = (args[1], args[2].T, args[0])
+        if operands and _suits_onednn(*operands[:2]):
+            return _Linear.apply(*operands)
+        return func(*args, **kwargs or {})

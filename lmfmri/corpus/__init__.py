@@ -1,0 +1,1 @@
+"""Training text: read, cleaned, split by document, tokenised and packed."""

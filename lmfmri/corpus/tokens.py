@@ -1,0 +1,113 @@
+"""A training set as shards of token ids, written by parallel tasks and read as one stream."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from lmfmri.corpus.parts import read_passages
+from lmfmri.corpus.splits import CorpusPlan, Rows, take_bytes, training_rows
+from lmfmri.corpus.tokenizer import SEPARATOR, TokenizerKind, train_tokenizer
+from lmfmri.store import Store, make_key
+
+SHARD_BYTES = 16 * 2**20
+_TOKENIZER_SAMPLE_BYTES = 256 * 2**20
+_PIECE = re.compile(r".{1,8000}\S{0,1000}", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class TokenSet:
+    """One training set under one tokenizer, which is trained on that set alone."""
+
+    corpus: CorpusPlan
+    name: str
+    kind: TokenizerKind
+    vocabulary: int
+
+    @property
+    def tokenizer_key(self) -> str:
+        return make_key(
+            "tokenizer", corpus=self.corpus.key, set=self.name, kind=self.kind, size=self.vocabulary
+        )
+
+    def shards(self, store: Store) -> dict[str, Rows]:
+        """Return the passages of each shard by its key, once the corpus has been split."""
+        rows = training_rows(store, self.corpus.key, self.name)
+        number = (np.cumsum(rows[:, 2]) - rows[:, 2]) // SHARD_BYTES
+        groups = np.split(rows, np.flatnonzero(np.diff(number)) + 1)
+        keys = (make_key("tokens", of=self.tokenizer_key, shard=n) for n in range(len(groups)))
+        return dict(zip(keys, groups, strict=True))
+
+    def tokenizer(self, store: Store) -> Tokenizer:
+        tokenizer = Tokenizer.from_file(str(store.path(self.tokenizer_key)))
+        tokenizer.encode_special_tokens = True  # "[MASK]" in a book is only text
+        return tokenizer
+
+    def stream(self, store: Store) -> "TokenStream":
+        dtype = _id_type(self.tokenizer(store))
+        return TokenStream([np.memmap(store.path(key), dtype, "r") for key in self.shards(store)])
+
+
+class TokenStream:
+    """Memory-mapped shards, read as if they were one array."""
+
+    def __init__(self, shards: Sequence[NDArray[Any]]) -> None:
+        self.shards = shards
+        self._edges = np.cumsum([0, *map(len, shards)])
+
+    def __len__(self) -> int:
+        return int(self._edges[-1])
+
+    def read(self, start: int, length: int) -> NDArray[np.int64]:
+        first, last = np.searchsorted(self._edges, [start, start + length - 1], "right") - 1
+        pieces = [
+            self.shards[n][max(0, start - self._edges[n]) : start + length - self._edges[n]]
+            for n in range(first, last + 1)
+        ]
+        return np.concatenate(pieces, dtype=np.int64)
+
+
+def prepare_tokenizer(store: Store, tokens: TokenSet) -> None:
+    rows = training_rows(store, tokens.corpus.key, tokens.name)
+    sample = take_bytes(rows, _TOKENIZER_SAMPLE_BYTES)
+
+    def texts() -> Iterator[str]:
+        for text in read_passages(store, tokens.corpus.part_keys, sample):
+            yield from _pieces(text)
+
+    tokenizer = train_tokenizer(tokens.kind, tokens.vocabulary, texts)
+    with store.publish(tokens.tokenizer_key) as draft:
+        tokenizer.save(str(draft))
+
+
+def prepare_shard(store: Store, tokens: TokenSet, key: str, rows: Rows) -> None:
+    texts = read_passages(store, tokens.corpus.part_keys, rows)
+    with store.publish(key) as draft, draft.open("wb") as out:
+        out.writelines(encode(tokens.tokenizer(store), tokens.kind, texts))
+
+
+def encode(
+    tokenizer: Tokenizer, kind: TokenizerKind, texts: Iterable[str]
+) -> Iterator[NDArray[Any]]:
+    """Yield the ids of the texts a piece at a time, each text after a separator."""
+    dtype = _id_type(tokenizer)
+    for text in texts:
+        yield np.array([tokenizer.token_to_id(SEPARATOR[kind])], dtype)
+        pieces = _pieces(text)
+        while batch := list(islice(pieces, 64)):
+            for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False):
+                yield np.array(encoding.ids, dtype)
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Cut before spaces, where no token is split, since a tokenizer's memory grows with its input."""
+    return (match[0] for match in _PIECE.finditer(text))
+
+
+def _id_type(tokenizer: Tokenizer) -> type[np.unsignedinteger[Any]]:
+    return np.uint16 if tokenizer.get_vocab_size() <= 2**16 else np.uint32

@@ -1,0 +1,1 @@
+"""Studies: their description, word timings and BOLD, and a simulator."""

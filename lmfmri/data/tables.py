@@ -1,0 +1,136 @@
+"""Text files and tables, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from charset_normalizer import from_bytes
+from numpy.typing import NDArray
+
+from lmfmri.errors import InputError
+
+MAX_TEXT_BYTES = 500_000_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_HEADER_WITHIN_LINES = 50
+
+Row = tuple[int, list[str]]
+
+
+def read_text(path: Path) -> str:
+    """Decode UTF-8, UTF-16, UTF-32 or Windows Latin text, with line ends as "\\n"."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the {MAX_TEXT_BYTES // 10**6} MB limit for text.")
+    match = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=9).best()
+    if match is None or "\0" in (text := str(match)):
+        raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The wanted columns of a file, as text, with the line that each row came from."""
+
+    path: Path
+    columns: dict[str, list[str]]
+    lines: list[int]
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = {name: [cells[i] for i in rows] for name, cells in self.columns.items()}
+        return Table(self.path, columns, [self.lines[i] for i in rows])
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """Parse a column of finite numbers, with decimal points or decimal commas."""
+        cells = self.columns[name]
+        mark = "." if any("." in cell for cell in cells) else ","
+        values = np.array([to_number(cell, mark) for cell in cells], dtype=np.float64)
+        for row in np.flatnonzero(~np.isfinite(values))[:1]:
+            raise InputError(
+                f"{self.path}, line {self.lines[row]}: {name} is {cells[row]!r}, not a number."
+            )
+        return values
+
+
+def to_number(cell: str, decimal_mark: str) -> float | None:
+    try:
+        return float(cell.replace(decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+
+
+def read_table(path: Path, names: Mapping[str, Sequence[str]], required: Sequence[str]) -> Table:
+    """Read a delimited or Parquet table.
+
+    `names` gives each wanted column's accepted headings, best first; case, spacing and a unit of
+    seconds are ignored. The header is the first line that holds all `required` columns under some
+    separator, so title rows are passed over.
+    """
+    if path.suffix.lower() == ".parquet":
+        readings = [_parquet_rows(path)]
+    else:
+        text = read_text(path)
+        readings = [_delimited_rows(text, separator) for separator in "\t;,| "]
+    for rows in readings:
+        for line, header in rows:
+            found = _find_columns(header, names)
+            if all(name in found for name in required):
+                body = [(n, row) for n, row in rows if any(row) and row != header]
+                return _to_table(path, header, found, body)
+            if line > _HEADER_WITHIN_LINES:
+                break
+    raise InputError(f"{path} has no header row with the columns {', '.join(required)}.")
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.read_table(path)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+    yield 0, table.column_names
+    for number, row in enumerate(zip(*table.to_pydict().values(), strict=True), 1):
+        yield number, ["" if cell is None else str(cell).strip() for cell in row]
+
+
+def _delimited_rows(text: str, separator: str) -> Iterator[Row]:
+    """Parse line by line, so that a lone quotation mark is a token and swallows nothing."""
+    for number, line in enumerate(io.StringIO(text), 1):
+        line = line.strip() if separator == " " else line.rstrip("\n")
+        try:
+            cells = next(
+                csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
+            )
+        except csv.Error:
+            cells = line.split(None if separator == " " else separator)
+        yield number, [cell.strip() for cell in cells]
+
+
+def _find_columns(header: list[str], names: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    plain = [_plain(cell) for cell in header]
+    present = {name: [h for h in headings if h in plain] for name, headings in names.items()}
+    return {name: plain.index(headings[0]) for name, headings in present.items() if headings}
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]+(s|sec|seconds)\W*$|[\W_]", "", heading.casefold())
+
+
+def _to_table(path: Path, header: list[str], found: dict[str, int], body: list[Row]) -> Table:
+    for index in found.values():
+        if sum(_plain(cell) == _plain(header[index]) for cell in header) > 1:
+            raise InputError(f"{path} has more than one column named {header[index]!r}.")
+    for line, row in body:
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(row)} cells under {len(header)} headings. "
+                "Put quotation marks around a cell that holds the separator."
+            )
+    columns = {
+        name: [row[index] if index < len(row) else "" for _, row in body]
+        for name, index in found.items()
+    }
+    return Table(path, columns, [line for line, _ in body])

@@ -1,0 +1,1 @@
+"""Language models and baselines behind one interface. Importing this loads no PyTorch."""

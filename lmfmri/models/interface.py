@@ -1,0 +1,58 @@
+"""What every model family offers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt
+
+from lmfmri.data.story import Story
+from lmfmri.settings import Settings
+
+Layer = NDArray[np.float32]
+
+
+class Context(Settings):
+    """How much of the story before a word a transformer reads."""
+
+    sentences: NonNegativeInt | None = None
+    """At most this many earlier sentences. The paper uses 20."""
+    tokens: Annotated[int, Field(ge=8)] | None = None
+    """At most this many tokens in a window, if the model takes more. The paper uses 512."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The negative log-probability of some text. `masked` if tokens saw their right context."""
+
+    nats: float
+    n_tokens: int
+    n_bytes: int
+    masked: bool = False
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(min(self.nats / self.n_tokens, 700))
+
+    @property
+    def bits_per_byte(self) -> float:
+        """Comparable across tokenizers; undefined for a masked loss, which is no likelihood."""
+        return math.nan if self.masked else self.nats / math.log(2) / self.n_bytes
+
+
+class Model(Protocol):
+    def layers(self, story: Story, context: Context) -> list[Layer]:
+        """Return one (timed tokens, width) array per layer, the embedding first."""
+
+    def loss(self, texts: Sequence[str]) -> Loss | None:
+        """Score every token of each text once, or return None if the model predicts nothing."""
+
+
+def word_features(model: Model, story: Story, context: Context) -> Layer:
+    """Return (timed tokens, features): all layers side by side, each over its mean L2 norm."""
+    layers = model.layers(story, context)
+    norms = [float(np.linalg.norm(layer, axis=1).mean(dtype=np.float64)) for layer in layers]
+    return np.hstack([layer / (norm or 1) for layer, norm in zip(layers, norms, strict=True)])

@@ -1,0 +1,96 @@
+"""From a model's name to its files and its key, without loading it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from lmfmri.errors import InputError
+from lmfmri.models.baselines import RandomEmbeddings, WordRate
+from lmfmri.models.interface import Model
+from lmfmri.store import Store, make_key
+
+UNTRAINED = "untrained:"
+CHECKPOINT_FILE = "lmfmri.json"  # marks a folder as a checkpoint of a sweep
+
+_BASELINES = {"random": RandomEmbeddings, "word-rate": WordRate}
+_DESCRIPTION = ["*.json", "vocab*.txt", "merges.txt", "*.model", "*.codes"]
+_WEIGHTS = ["model*.safetensors"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that is needed to load a model. `key` changes with its weights and tokenizer."""
+
+    key: str
+    family: str
+    trained: bool
+    folder: Path | None = None
+    untrained_seed: int | None = None
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the weights on disk."""
+        files = self.folder.glob(_WEIGHTS[0]) if self.folder else []
+        return sum(file.stat().st_size for file in files)
+
+    def load(self, device: str = "auto") -> Model:
+        if self.folder is None:
+            return _BASELINES[self.family]()
+        from lmfmri.models.transformer import Transformer
+
+        return Transformer(self.folder, device, self.untrained_seed)
+
+
+def resolve_model(store: Store, name: str) -> Source:
+    """Find a baseline, a folder or a hub model, downloading it if need be."""
+    if name in _BASELINES:
+        return Source(make_key("model", baseline=name), name, trained=False)
+    original = name.removeprefix(UNTRAINED)
+    if original in _BASELINES:
+        raise InputError(f"{original} has no untrained twin, since it is not trained.")
+    seed = 0 if original != name else None
+    patterns = _DESCRIPTION + (_WEIGHTS if seed is None else [])
+    folder = Path(original).expanduser()
+    folder = folder.resolve() if folder.is_dir() else _download(original, patterns)
+
+    family, trained = _describe(name, folder)
+    if seed is None and not any(folder.glob(_WEIGHTS[0])):
+        raise InputError(
+            f"Model {name} has no safetensors weights, and lmfmri loads no pickle. If you trust "
+            "it, load it with transformers and give the folder that `save_pretrained` writes."
+        )
+    files = sorted({file for pattern in patterns for file in folder.glob(pattern)})
+    key = make_key("model", files=store.fingerprint(files), untrained_seed=seed)
+    return Source(key, family, trained and seed is None, folder, seed)
+
+
+def _describe(name: str, folder: Path) -> tuple[str, bool]:
+    """Return a folder's model family, and whether its weights have been trained."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        family = config["model_type"]
+    except (OSError, ValueError, KeyError):
+        raise InputError(f"Model {name} has no config.json that gives a model_type.") from None
+    if config.get("is_encoder_decoder"):
+        raise InputError(f"Model {name} is an encoder-decoder; use a causal or a masked model.")
+    if not any(any(folder.glob(files)) for files in ("tokenizer.json", "vocab*", "*.model")):
+        raise InputError(f"Model {name} has no tokenizer files.")
+    marker = folder / CHECKPOINT_FILE
+    return family, not marker.is_file() or json.loads(marker.read_bytes())["step"] > 0
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    import huggingface_hub
+    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils import disable_progress_bars
+
+    repository, _, revision = name.partition("@")
+    options = {"revision": revision or None, "allow_patterns": patterns, "ignore_patterns": "*/*"}
+    try:
+        with disable_progress_bars():
+            return Path(huggingface_hub.snapshot_download(repository, **options))
+    except (HFValidationError, OSError) as error:
+        raise InputError(
+            f"Model {name} is not a folder, `random` or `word-rate`, and could not be fetched "
+            f"from the Hugging Face hub: {str(error).strip().splitlines()[0]}"
+        ) from None

@@ -1,0 +1,180 @@
+"""Causal and masked Hugging Face models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from transformers.models.auto import modeling_auto
+
+from lmfmri.compute import FastProducts, resolve_device
+from lmfmri.data.story import Story
+from lmfmri.errors import InputError
+from lmfmri.models.interface import Context, Layer, Loss
+from lmfmri.models.windows import Indices, Window, batch_windows, plan_windows, pooling_matrix
+
+_WINDOW_WITHOUT_LIMIT = 2048
+_MAX_LOSS_WINDOW = 1024
+# A masked loss hides every seventh token in turn: about the 15% of training, and each one once.
+_MASK_PERIOD = 7
+
+
+class Transformer:
+    """A model folder's network and tokenizer. With `untrained_seed` its weights are drawn anew."""
+
+    def __init__(self, folder: Path, device: str = "auto", untrained_seed: int | None = None):
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.device = resolve_device(device)
+        self.batch_tokens = 2048 if self.device.type == "cpu" else 16384
+        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False
+        )
+        if not self.tokenizer.is_fast:
+            raise InputError(f"The tokenizer in {folder} gives no character offsets.")
+        network, self._has_head = _load_network(folder, untrained_seed)
+        self.network = network.to(self.device).eval()
+        self.causal = self._ignores_later_tokens()
+        self._prefix, self._suffix = self._special_tokens()
+
+    @torch.inference_mode()
+    def layers(self, story: Story, context: Context) -> list[Layer]:
+        ids, offsets = self._encode(story.text)
+        pooling = pooling_matrix(story, offsets)
+        windows = plan_windows(
+            np.maximum.accumulate(offsets[:, 0]).searchsorted(story.sentence_ends),
+            self._capacity(context.tokens),
+            causal=self.causal,
+            earlier_sentences=context.sentences,
+        )
+        layers: list[Layer] = []
+        for batch in batch_windows(windows, self.batch_tokens):
+            inputs, attention, kept = self._pack(ids, batch)
+            with FastProducts():
+                states = self.network.base_model(
+                    input_ids=inputs, attention_mask=attention, output_hidden_states=True
+                ).hidden_states
+            weights = pooling[:, np.concatenate([np.arange(w.keep, w.end) for w in batch])].tocsr()
+            rows = np.flatnonzero(np.diff(weights.indptr))
+            layers = layers or [np.zeros((len(story.spans), s.shape[-1]), "f4") for s in states]
+            for layer, state in zip(layers, states, strict=True):
+                layer[rows] += weights[rows] @ state[kept].float().cpu().numpy()
+        return layers
+
+    @torch.inference_mode()
+    def loss(self, texts: Sequence[str]) -> Loss | None:
+        can_predict = self._prefix if self.causal else self.tokenizer.mask_token_id is not None
+        if not self._has_head or not can_predict:
+            return None
+        pieces = [self._encode(text)[0] for text in texts]
+        ids, capacity = np.concatenate(pieces), self._capacity(_MAX_LOSS_WINDOW)
+        windows, start = [], 0
+        for size in map(len, pieces):
+            if self.causal:
+                spans = plan_windows(
+                    np.array([size]), capacity, causal=True, earlier_sentences=None
+                )
+            else:
+                spans = [Window(n, n, min(n + capacity, size)) for n in range(0, size, capacity)]
+            windows += [Window(*(start + edge for edge in span)) for span in spans]
+            start += size
+
+        nats = 0.0
+        for batch in batch_windows(windows, self.batch_tokens):
+            inputs, attention, kept = self._pack(ids, batch)
+            if self.causal:
+                nats += self._nats(inputs, attention, kept.roll(-1, dims=1), inputs[kept])
+                continue
+            turn = torch.arange(inputs.shape[1], device=self.device) % _MASK_PERIOD
+            for hidden in (kept & (turn == n) for n in range(min(_MASK_PERIOD, len(turn)))):
+                masked = inputs.masked_fill(hidden, self.tokenizer.mask_token_id)
+                nats += self._nats(masked, attention, hidden, inputs[hidden])
+        return Loss(nats, len(ids), sum(len(text.encode()) for text in texts), not self.causal)
+
+    def _nats(self, inputs: Tensor, attention: Tensor, at: Tensor, targets: Tensor) -> float:
+        """Sum the loss of `targets`, applying the vocabulary layer only where they are predicted."""
+        head = self.network.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, args: args[0][at][None]), FastProducts():
+            logits = self.network(input_ids=inputs, attention_mask=attention).logits
+        # A few models use their vocabulary layer's weights without calling it.
+        logits = logits[at] if logits.shape[:2] == at.shape else logits[0]
+        return float(torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum"))
+
+    def _encode(self, text: str) -> tuple[Indices, Indices]:
+        encoded = self.tokenizer(
+            text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True
+        )
+        ids, offsets = (
+            np.array(encoded[n], dtype=np.int64) for n in ("input_ids", "offset_mapping")
+        )
+        return ids, offsets
+
+    def _pack(self, ids: Indices, batch: list[Window]) -> tuple[Tensor, Tensor, Tensor]:
+        """Return ids, attention mask and kept positions. Padding on the right moves no position."""
+        rows = [[*self._prefix, *ids[w.begin : w.end].tolist(), *self._suffix] for w in batch]
+        inputs = torch.full((len(rows), max(map(len, rows))), self.tokenizer.pad_token_id or 0)
+        attention, kept = torch.zeros_like(inputs), torch.zeros_like(inputs, dtype=torch.bool)
+        for index, (row, window) in enumerate(zip(rows, batch, strict=True)):
+            inputs[index, : len(row)] = torch.tensor(row)
+            attention[index, : len(row)] = 1
+            shift = len(self._prefix) - window.begin
+            kept[index, window.keep + shift : window.end + shift] = True
+        return inputs.to(self.device), attention.to(self.device), kept.to(self.device)
+
+    def _capacity(self, limit: int | None) -> int:
+        """Count the text tokens that fit in a window. Tokenizers often overstate the limit."""
+        config = self.network.config.get_text_config()
+        positions = getattr(config, "max_position_embeddings", None) or _WINDOW_WITHOUT_LIMIT
+        table = getattr(self.network.base_model, "embeddings", None)
+        reserved = getattr(getattr(table, "position_embeddings", None), "padding_idx", None)
+        if reserved is not None:  # RoBERTa and its kin count positions from past the padding id
+            positions -= reserved + 1
+        return min(positions, limit or positions) - len(self._prefix) - len(self._suffix)
+
+    def _special_tokens(self) -> tuple[list[int], list[int]]:
+        """Return the ids that go before and after a window's text."""
+        if self.causal:
+            names = ("bos_token_id", "eos_token_id", "cls_token_id")
+            return [i for name in names if (i := getattr(self.tokenizer, name)) is not None][:1], []
+        sample = self.tokenizer("a", return_special_tokens_mask=True)
+        text = np.flatnonzero(np.array(sample["special_tokens_mask"]) == 0)
+        return sample["input_ids"][: text[0]], sample["input_ids"][text[-1] + 1 :]
+
+    @torch.inference_mode()
+    def _ignores_later_tokens(self) -> bool:
+        """Try it, since a configuration does not always say."""
+        last = len(self.tokenizer) // 2
+        inputs = [torch.tensor([[last, last, n]], device=self.device) for n in (last, last + 1)]
+        a, b = (self.network.base_model(input_ids=ids)[0][0, :2] for ids in inputs)
+        return bool((a - b).abs().max() <= 1e-4 * a.abs().max())
+
+
+def _load_network(folder: Path, untrained_seed: int | None) -> tuple[Any, bool]:
+    """Return the network in float32, and whether it has the weights to predict tokens."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if config.is_encoder_decoder or not (masked or causal):
+        raise InputError(f"{config.model_type} is neither a causal nor a masked language model.")
+    use_masked = masked and not getattr(config, "is_decoder", False)
+    loader: Any = (
+        transformers.AutoModelForMaskedLM if use_masked else transformers.AutoModelForCausalLM
+    )
+    config.use_cache = False
+    if getattr(config, "activation_function", None) == "gelu_new":
+        config.activation_function = "gelu_pytorch_tanh"  # the same function, in one kernel
+    options = {"dtype": torch.float32, "trust_remote_code": False}
+    if untrained_seed is not None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(untrained_seed)
+            return loader.from_config(config, **options), True
+    network, report = loader.from_pretrained(
+        folder, config=config, use_safetensors=True, output_loading_info=True, **options
+    )
+    missing = sorted(report["missing_keys"])
+    if body := [name for name in missing if name.startswith(network.base_model_prefix + ".")]:
+        raise InputError(f"The weights in {folder} lack {body[0]} and {len(body) - 1} more.")
+    return network, not missing

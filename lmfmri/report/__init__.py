@@ -1,0 +1,1 @@
+"""Views of the store: tables, maps, the terminal and MLflow."""

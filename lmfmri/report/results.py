@@ -1,0 +1,59 @@
+"""The stored record of a scored model, from which every view is made."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lmfmri.store import Store, make_key
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model, scored under one analysis: a study with its feature and ridge settings.
+
+    Attributes
+    ----------
+    subjects : per subject, the columns of `scores.parquet` that differ between subjects.
+    metrics : perplexities, NaN where the model has none, and labels that say what they measure.
+    curves : for a trained model, (step, value) pairs by metric.
+    summary : the key of the arrays behind the group map.
+    """
+
+    model: str
+    family: str
+    trained: bool
+    simulated: bool
+    analysis: str
+    summary: str
+    subjects: list[dict[str, Any]]
+    metrics: dict[str, Any]
+    params: dict[str, Any]
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    step: int | None = None
+    checkpoint: str | None = None
+
+    @property
+    def scores(self) -> list[float]:
+        scores = [row["brain_score"] for row in self.subjects]
+        return [score for score in scores if not math.isnan(score)]
+
+    @property
+    def brain_score(self) -> float:
+        return float(np.mean(self.scores)) if self.scores else math.nan
+
+    @property
+    def standard_error(self) -> float:
+        """Over subjects, so it holds for this story only."""
+        n = len(self.scores)
+        return float(np.std(self.scores, ddof=1)) / math.sqrt(n) if n > 1 else math.nan
+
+    def save(self, store: Store) -> None:
+        store.write_json(make_key("result", model=self.model), asdict(self))
+
+
+def load_results(store: Store) -> list[Result]:
+    """Return the latest result under each model's name, best first."""
+    results = [Result(**store.read_json(key)) for key in store.keys("result")]
+    return sorted(results, key=lambda r: (-np.nan_to_num(r.brain_score, nan=-2), r.model))

@@ -1,0 +1,83 @@
+"""The MLflow view: one flat run per model, written by the driver alone."""
+
+import hashlib
+import json
+import logging
+import math
+import os
+import time
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+from urllib.parse import quote
+
+from lmfmri.report.files import map_path
+from lmfmri.report.results import Result
+from lmfmri.store import Store
+
+QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+_STORE, _MODEL, _CONTENT = "lmfmri.store", "lmfmri.model", "lmfmri.content"
+
+
+def local_uri(out: Path) -> str:
+    return f"sqlite:///{quote(str(out.resolve() / 'mlflow.db'))}"
+
+
+def open_client(uri: str) -> Any:
+    os.environ.update(QUIET_MLFLOW)  # read when MLflow is imported
+    from mlflow import MlflowClient
+
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
+    return MlflowClient(uri)
+
+
+def log_results(out: Path, store: Store, name: str, results: list[Result]) -> None:
+    """Bring the experiment `name` up to date. A run whose result has changed is replaced."""
+    remote = os.environ.get("MLFLOW_TRACKING_URI")
+    client = open_client(remote or local_uri(out))
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        artifacts = None if remote else (out.resolve() / "artifacts").as_uri()
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
+    elif experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+
+    ours = f"tags.`{_STORE}` = '{store.id}'"
+    found = client.search_runs([experiment.experiment_id], ours, max_results=50_000)
+    runs = {run.data.tags[_MODEL]: run for run in found}
+    for result in reversed(results):  # the newest run is listed first, so the best goes last
+        content = hashlib.sha256(json.dumps(asdict(result), sort_keys=True).encode()).hexdigest()
+        if run := runs.get(result.model):
+            if run.data.tags[_CONTENT] == content and run.info.status == "FINISHED":
+                continue
+            client.set_terminated(run.info.run_id)
+            client.delete_run(run.info.run_id)
+        tags = {_STORE: store.id, _MODEL: result.model, _CONTENT: content}
+        tags["data"] = "simulated" if result.simulated else "real"
+        run = client.create_run(experiment.experiment_id, tags=tags, run_name=result.model)
+        _fill_run(client, run.info.run_id, result, map_path(out, result.model))
+
+
+def _fill_run(client: Any, run_id: str, result: Result, group_map: Path) -> None:
+    from mlflow.entities import Metric, Param
+
+    finals = {"brain_score": result.brain_score, "brain_score_se": result.standard_error}
+    finals |= {key: value for key, value in result.metrics.items() if isinstance(value, float)}
+    for share in ("share_lowest_alpha", "share_highest_alpha"):
+        finals[share] = fmean(row[share] for row in result.subjects)
+    series = {key: [(result.step or 0, value)] for key, value in finals.items()} | result.curves
+    now = int(time.time() * 1000)
+    metrics = [
+        Metric(key, value, now, step)
+        for key, points in series.items()
+        for step, value in points
+        if math.isfinite(value)
+    ]
+    params = {"family": result.family, "trained": result.trained, **result.params}
+    params |= {key: value for key, value in result.metrics.items() if key not in finals}
+    client.log_batch(run_id, metrics, [Param(key, str(value)) for key, value in params.items()])
+    if group_map.is_file():
+        client.log_artifact(run_id, str(group_map))
+    client.set_terminated(run_id)

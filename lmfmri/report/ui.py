@@ -1,0 +1,63 @@
+"""The MLflow UI for an output folder, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+from lmfmri.errors import InputError, LmfmriError
+from lmfmri.report.tracking import QUIET_MLFLOW, local_uri, open_client
+
+HOST = "127.0.0.1"
+_COLUMNS = ["params.`family`", "params.`trained`", "metrics.`brain_score`", "metrics.`perplexity`"]
+
+
+def serve(out: Path, port: int) -> None:
+    """Serve until interrupted, printing the link once it works. Port 0 takes any free port."""
+    if not (out / "mlflow.db").is_file():
+        raise InputError(f"{out} has no mlflow.db. Give the --out folder of a sweep.")
+    try:
+        with socket.create_server((HOST, port)) as probe:
+            port = probe.getsockname()[1]
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Port {port} cannot be used ({error}). Choose another.") from None
+    link = f"http://{HOST}:{port}/{_runs_page(out)}"
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", local_uri(out)]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    environment = os.environ | QUIET_MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(
+            command, env=environment, cwd=out, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            while server.poll() is None and not _listening(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                print(f"Runs: {link}\nPress Ctrl-C to stop.", flush=True)
+            if server.wait():
+                log.seek(0)
+                raise LmfmriError(f"The MLflow server stopped:\n{log.read()[-2000:]}")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _runs_page(out: Path) -> str:
+    """Open the latest experiment on its runs table, ranked, with the metrics shown."""
+    experiments = open_client(local_uri(out)).search_experiments()
+    latest = max(experiments, key=lambda experiment: int(experiment.experiment_id))
+    view = {"workflowType": "machine_learning", "orderByKey": "metrics.`brain_score`"}
+    view |= {"orderByAsc": "false", "selectedColumns": ",".join(_COLUMNS)}
+    return f"#/experiments/{latest.experiment_id}/runs?{urlencode(view)}"

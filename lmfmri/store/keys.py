@@ -1,0 +1,32 @@
+"""Keys: a kind of result, and a hash of all that can change it."""
+
+import hashlib
+import json
+from typing import Any
+
+# Raise a kind's number when a change to the code changes its results. Keys of later stages hold
+# the keys of earlier ones, so everything that depends on it is computed again too.
+CODE_VERSIONS = {
+    "analysis": 1,
+    "checkpoint": 1,
+    "corpus": 1,
+    "design": 1,
+    "documents": 1,
+    "files": 1,
+    "loss": 1,
+    "model": 1,
+    "result": 1,
+    "shard": 1,
+    "story": 1,
+    "subject": 1,
+    "summary": 1,
+    "tokenizer": 1,
+    "tokens": 1,
+    "training": 1,
+}
+
+
+def make_key(kind: str, /, **content: Any) -> str:
+    """Return "KIND/HASH" for JSON-compatible content."""
+    text = json.dumps([CODE_VERSIONS[kind], content], sort_keys=True, allow_nan=False)
+    return f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}"

@@ -1,0 +1,28 @@
+"""The demo's sweep, on simulated data."""
+
+from pathlib import Path
+
+from lmfmri.data.simulate import simulate_corpus, simulate_study
+from lmfmri.errors import InputError
+from lmfmri.report.terminal import note
+from lmfmri.sweep import Corpus, Sweep, grid
+
+
+def demo_sweep(folder: Path) -> Sweep:
+    """Simulate the inputs into `folder`, unless they are there, and return the sweep over them."""
+    note(f"The demo's corpus, story and brains are SIMULATED; they are in {folder}.")
+    if not (folder / "study.yaml").exists():  # written last
+        try:
+            simulate_corpus(folder / "corpus")
+            simulate_study(folder)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+    small = {"width": 64, "vocabulary": 1500, "context": 32, "batch_size": 32, "dropout": 0.0}
+    gpt2 = grid(family="gpt2", layers=[1, 2], epochs=2, learning_rate=3e-3, warmup=0.05, **small)
+    return Sweep(
+        name="demo on simulated data",
+        study=folder / "study.yaml",
+        corpus=Corpus(books=folder / "corpus", evaluation_bytes=30_000),
+        models=[*gpt2, "random", "word-rate"],
+        checkpoints=2,
+    )

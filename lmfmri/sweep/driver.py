@@ -1,0 +1,165 @@
+"""The driver: compute the keys that the store lacks, then rebuild the views."""
+
+from functools import partial
+from pathlib import Path
+
+from lmfmri.actors.features import extract
+from lmfmri.actors.runtime import Runtime
+from lmfmri.actors.scoring import score_shards
+from lmfmri.data.study import load_study
+from lmfmri.data.subjects import Subject
+from lmfmri.errors import IncompleteSweepError, InputError
+from lmfmri.report.files import remove_map, write_map, write_scores
+from lmfmri.report.results import Result, load_results
+from lmfmri.report.terminal import note, print_ranking
+from lmfmri.report.tracking import log_results
+from lmfmri.store import Store
+from lmfmri.sweep.entries import Entry, trained_entry, untrained_entry
+from lmfmri.sweep.plan import Plan, make_plan
+from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.settings import Sweep
+from lmfmri.sweep.summary import grid_warning, make_result
+from lmfmri.training.job import checkpoint_steps
+
+# Loading and running a model takes about this many times the size of its weights.
+_MODEL_MEMORY_FACTOR = 3
+
+
+def open_plan(sweep: Sweep, out: Path) -> Plan:
+    study = load_study(sweep.study)
+    try:
+        store = Store(out / "store")
+    except OSError as error:
+        raise InputError(f"The output folder {out} cannot be written: {error.strerror}.") from None
+    plan = make_plan(sweep, store, study)
+    for text in study.notes:
+        note(text)
+    return plan
+
+
+def run_sweep(sweep: Sweep, out: Path) -> list[Result]:
+    """Return the folder's results, best first. Raises after writing them if any model failed."""
+    plan = open_plan(sweep, out)
+    store, failures = plan.store, dict[str, str]()
+    with Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
+        subjects = prepare_subjects(runtime, store, plan.study, plan.subject_keys)
+        if plan.corpus:
+            prepare_corpus(runtime, store, plan.corpus, [run.story.text for run in plan.study.runs])
+        entries = [Entry(name, {0: source}) for name, source in plan.sources.items()]
+        entries += _train(runtime, plan, failures)
+        entries = _extract(runtime, plan, entries, failures)
+        entries = _score(runtime, plan, subjects, entries, failures)
+
+    fresh = []
+    for entry in entries:
+        try:
+            fresh.append(make_result(plan, subjects, entry))
+            fresh[-1].save(store)
+        except InputError as error:
+            failures[entry.name] = str(error)
+    results = _write_views(plan, out, fresh, failed=set(failures)) if fresh else []
+    if failures:
+        causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
+        raise IncompleteSweepError(f"{len(failures)} of the sweep's models failed:{causes}")
+    return results
+
+
+def _train(runtime: Runtime, plan: Plan, failures: dict[str, str]) -> list[Entry]:
+    store, sweep = plan.store, plan.sweep
+    prepare_tokens(runtime, store, [job.tokens for job in plan.jobs])
+    steps = {job.key: checkpoint_steps(job.n_steps(store), sweep.checkpoints) for job in plan.jobs}
+    work = {
+        job.key: (job, steps[job.key])
+        for job in plan.jobs
+        if job.read_history(store).diverged_at is None
+        and not all(store.has(job.checkpoint_key(step)) for step in steps[job.key])
+    }
+    errors = {}
+    if work:
+        runtime.start()
+        from lmfmri.sweep.trials import run_trials
+
+        errors = run_trials(runtime, store, work, sweep.resources)
+
+    entries = []
+    for job in plan.jobs:
+        if (step := job.read_history(store).diverged_at) is not None:
+            failures[job.settings.name] = f"It diverged at step {step}. Lower its learning_rate."
+        elif job.key in errors:
+            failures[job.settings.name] = errors[job.key]
+        else:
+            entries.append(trained_entry(store, job, steps[job.key]))
+        if sweep.untrained and store.has(job.checkpoint_key(0)):
+            entries.append(untrained_entry(store, job))
+    return entries
+
+
+def _extract(
+    runtime: Runtime, plan: Plan, entries: list[Entry], failures: dict[str, str]
+) -> list[Entry]:
+    store, stimulus = plan.store, plan.stimulus
+    sources = {source.key: source for entry in entries for source in entry.sources.values()}
+    missing = [source for source in sources.values() if not stimulus.is_stored(store, source)]
+    missing.sort(key=lambda source: -source.n_bytes)
+    errors = runtime.run(
+        f"Extracting features of {len(missing)} models",
+        {source.key: partial(extract, store, stimulus, source) for source in missing},
+        gpu=True,
+        memory_bytes={source.key: _MODEL_MEMORY_FACTOR * source.n_bytes for source in missing},
+    )
+    return _without_failed(entries, errors, failures)
+
+
+def _score(
+    runtime: Runtime,
+    plan: Plan,
+    subjects: list[Subject],
+    entries: list[Entry],
+    failures: dict[str, str],
+) -> list[Entry]:
+    store, regression, resources = plan.store, plan.regression, plan.sweep.resources
+    models = {plan.stimulus.design_key(s): s.key for e in entries for s in e.sources.values()}
+    shards = list(dict.fromkeys(shard for subject in subjects for shard in subject.shards))
+    work = {
+        design: missing
+        for design in models
+        if (missing := [s for s in shards if not store.has(regression.shard_key(design, s))])
+    }
+    errors = score_shards(
+        runtime, store, regression, work, n_actors=resources.actors, memory_gb=resources.memory_gb
+    )
+    return _without_failed(entries, {models[d]: cause for d, cause in errors.items()}, failures)
+
+
+def _without_failed(
+    entries: list[Entry], errors: dict[str, str], failures: dict[str, str]
+) -> list[Entry]:
+    """Move the entries with a failed source, by its key in `errors`, to `failures`."""
+    for entry in entries:
+        failures |= {entry.name: errors[s.key] for s in entry.sources.values() if s.key in errors}
+    return [entry for entry in entries if entry.name not in failures]
+
+
+def _write_views(plan: Plan, out: Path, fresh: list[Result], failed: set[str]) -> list[Result]:
+    """Tables also keep the folder's earlier models, if they had the same study and settings."""
+    store, analysis = plan.store, plan.analysis_key
+    results, outdated = [], []
+    for result in load_results(store):
+        current = result.analysis == analysis and result.model not in failed
+        (results if current else outdated).append(result)
+    write_scores(out, store, results)
+    for result in outdated:
+        remove_map(out, result.model)
+    for result in results if plan.study.grid.affine is not None else []:
+        write_map(out, store, plan.study, result)
+    names = {result.model for result in fresh}
+    log_results(out, store, plan.sweep.name, [r for r in results if r.model in names])
+
+    if outdated:
+        names_left = ", ".join(result.model for result in outdated)
+        note(f"Not listed, since they were scored on other data or settings: {names_left}.")
+    for text in grid_warning(plan, fresh):
+        note(text)
+    print_ranking(results)
+    note(f"Scores are in {out / 'scores.parquet'}. Compare runs with: lmfmri ui {out}")
+    return results

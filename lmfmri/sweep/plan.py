@@ -1,0 +1,67 @@
+"""A sweep with its inputs read and checked, and its keys worked out. Nothing long happens here."""
+
+from dataclasses import dataclass
+
+from lmfmri.actors.features import Stimulus
+from lmfmri.actors.runtime import allowed_cpus
+from lmfmri.actors.scoring import Regression
+from lmfmri.corpus.splits import CorpusPlan, plan_corpus
+from lmfmri.data.study import Study
+from lmfmri.data.subjects import subject_keys
+from lmfmri.errors import InputError
+from lmfmri.models.sources import Source, resolve_model
+from lmfmri.store import Store, make_key
+from lmfmri.sweep.settings import Resources, Sweep
+from lmfmri.training.job import Job
+from lmfmri.training.settings import Training
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: Sweep
+    store: Store
+    study: Study
+    subject_keys: dict[str, str]
+    sources: dict[str, Source]
+    corpus: CorpusPlan | None
+    jobs: list[Job]
+    stimulus: Stimulus
+    regression: Regression
+
+    @property
+    def analysis_key(self) -> str:
+        """Shared by results whose brain scores can be compared."""
+        return make_key(
+            "analysis",
+            subjects=self.subject_keys,
+            stimulus=self.stimulus.description,
+            ridge=[self.regression.alphas, self.regression.criterion],
+        )
+
+
+def make_plan(sweep: Sweep, store: Store, study: Study) -> Plan:
+    _check_resources(sweep.resources)
+    sources = {name: resolve_model(store, name) for name in sweep.named_models}
+    corpus, jobs = None, []
+    if sweep.corpus is not None:
+        corpus = plan_corpus(store, sweep.corpus, [run.story.text for run in study.runs])
+        jobs = [Job(_resolve_precision(each, sweep.resources), corpus) for each in sweep.trainings]
+    stimulus = Stimulus(study.runs, study.tr, sweep.context, corpus.key if corpus else None)
+    regression = Regression(study.folds, sorted(set(sweep.alphas)), sweep.criterion)
+    keys = subject_keys(store, study)
+    return Plan(sweep, store, study, keys, sources, corpus, jobs, stimulus, regression)
+
+
+def _check_resources(resources: Resources) -> None:
+    cpus = resources.cpus or allowed_cpus()
+    if (resources.trial_cpus or 1) > cpus:
+        raise InputError(f"A trial asks for {resources.trial_cpus} CPUs, but there are {cpus}.")
+
+
+def _resolve_precision(training: Training, resources: Resources) -> Training:
+    if training.precision != "auto" or training.family == "glove":
+        return training
+    from lmfmri.compute import has_bfloat16
+
+    fast = has_bfloat16(gpu=resources.gpus != 0 and resources.trial_gpus != 0)
+    return training.model_copy(update={"precision": "bfloat16" if fast else "float32"})

@@ -1,0 +1,100 @@
+"""The specification of a sweep."""
+
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
+
+from lmfmri.corpus.settings import Corpus
+from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, PAPER_ALPHAS, Criterion
+from lmfmri.models.interface import Context
+from lmfmri.models.sources import UNTRAINED
+from lmfmri.settings import Settings
+from lmfmri.training.settings import Training
+
+PAPER_CONTEXT = Context(sentences=20, tokens=512)
+
+
+def _kind(entry: Any) -> str:
+    return "name" if isinstance(entry, str) else "training"
+
+
+Entry = Annotated[
+    Annotated[str, Field(min_length=1), Tag("name")] | Annotated[Training, Tag("training")],
+    Discriminator(_kind),
+]
+
+
+class Resources(Settings):
+    """What a sweep may use. None of this changes a result beyond rounding."""
+
+    cpus: PositiveInt | None = None
+    """Defaults to all that this process is allowed."""
+    gpus: NonNegativeInt | None = None
+    """Defaults to all that are visible."""
+    actors: PositiveInt | None = None
+    """Scoring actors. Defaults to one per GPU or, with none, one per CPU."""
+    memory_gb: PositiveFloat = DEFAULT_MEMORY_GB
+    """The most that each actor's solver may hold."""
+    trial_cpus: PositiveInt | None = None
+    """Defaults to an equal share among the trials that can run at once."""
+    trial_gpus: Annotated[NonNegativeFloat, Field(le=1)] | None = None
+    """A GPU or a fraction of one. Defaults to a whole one where there are any."""
+
+
+class Sweep(Settings):
+    """Models to train and score against one study. Relative paths start at the working folder."""
+
+    study: Path
+    models: Annotated[list[Entry], Field(min_length=1, max_length=10_000)]
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=200)] = "sweep"
+    """The MLflow experiment, and the default output folder under results/."""
+    corpus: Corpus | None = None
+    untrained: bool = True
+    """Whether each trained model's step 0 is also listed as a model, "untrained:NAME"."""
+    checkpoints: Annotated[int, Field(ge=0, le=100)] = 0
+    """How many log-spaced steps are scored between the first and the last."""
+    context: Context = Context()
+    alphas: Annotated[list[PositiveFloat], Field(min_length=1, max_length=250)] = list(PAPER_ALPHAS)
+    criterion: Criterion = "r"
+    resources: Resources = Resources()
+
+    @property
+    def trainings(self) -> list[Training]:
+        return [model for model in self.models if isinstance(model, Training)]
+
+    @property
+    def named_models(self) -> list[str]:
+        return [model for model in self.models if isinstance(model, str)]
+
+    def main(self) -> None:
+        """Hand the running script, with its arguments, to `lmfmri run`."""
+        sys.stdout.flush()
+        os.execv(sys.executable, [sys.executable, "-m", "lmfmri", "run", *sys.argv])
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        names = self.named_models + [training.name for training in self.trainings]
+        names += [UNTRAINED + training.name for training in self.trainings if self.untrained]
+        name, count = Counter(names).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"{count} models are named {name!r}; each needs a name of its own")
+        for training in self.trainings:
+            needed = "wikipedia" if training.corpus == "wikipedia" else "books"
+            if self.corpus is None:
+                raise ValueError(f"training {training.name} needs a corpus")
+            if training.corpus != "full" and getattr(self.corpus, needed) is None:
+                raise ValueError(f"{training.name} needs {needed} in the corpus")
+        return self

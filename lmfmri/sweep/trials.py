@@ -1,0 +1,85 @@
+"""Training on Ray Tune. Trials resume from the store, so Tune's own files are thrown away."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+from ray import tune
+
+from lmfmri.actors.runtime import Runtime, describe_failure, use_threads
+from lmfmri.errors import InputError
+from lmfmri.report.terminal import progress
+from lmfmri.store import Store
+from lmfmri.sweep.settings import Resources
+from lmfmri.training.job import Job
+from lmfmri.training.loop import train
+
+Work = dict[str, tuple[Job, list[int]]]  # by training key: the job, and its checkpoint steps
+
+_RETRIES = 2
+_ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+}
+
+
+def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources) -> dict[str, str]:
+    """Train until every listed checkpoint is stored, and return the failures by training key."""
+    gpus = float(runtime.gpus > 0) if resources.trial_gpus is None else resources.trial_gpus
+    if gpus and not runtime.gpus:
+        raise InputError(f"A trial asks for {gpus:g} of a GPU, but there is none.")
+    at_once = min(len(work), int(runtime.gpus / gpus)) if gpus else len(work)
+    cpus = resources.trial_cpus or max(1, runtime.cpus // at_once)
+
+    def needs(config: dict[str, Any]) -> dict[str, float]:
+        return {
+            "cpu": cpus,
+            "gpu": 0 if work[config["key"]][0].settings.family == "glove" else gpus,
+        }
+
+    trial = tune.with_parameters(_trial, store=store, work=work, threads=cpus, gpu=gpus > 0)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with (
+        progress(f"Training {len(work)} models", 100 * len(work)) as advance,
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.dict(os.environ, _ENVIRONMENT),
+    ):
+        results = tune.Tuner(
+            tune.with_resources(trial, needs),
+            param_space={"key": tune.grid_search(list(work))},
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                failure_config=tune.FailureConfig(max_failures=_RETRIES),
+                callbacks=[_ShowProgress(advance)],
+            ),
+        ).fit()
+        return {r.config["key"]: describe_failure(r.error) for r in results if r.error}
+
+
+def _trial(config: dict[str, Any], store: Store, work: Work, threads: int, gpu: bool) -> None:
+    use_threads(threads)
+    job, checkpoints = work[config["key"]]
+    for report in train(store, job, checkpoints, "auto" if gpu else "cpu"):
+        tune.report({"percent": 100 * report.step / report.n_steps, **vars(report)})
+
+
+class _ShowProgress(tune.Callback):
+    def __init__(self, advance: Callable[[float], None]) -> None:
+        self._advance = advance
+        self._shown: dict[str, float] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Tune pickles its callbacks, but a progress bar belongs to this process."""
+        return tune.Callback, ()
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._advance(result["percent"] - self._shown.get(trial.trial_id, 0))
+        self._shown[trial.trial_id] = result["percent"]

@@ -1,0 +1,113 @@
+"""What to train: one model's settings, and grids of them."""
+
+from itertools import product
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from lmfmri.corpus.settings import TrainingSet
+from lmfmri.corpus.tokenizer import TokenizerKind
+from lmfmri.errors import InputError
+from lmfmri.settings import Settings
+
+Family = Literal["glove", "lstm", "gpt2", "bert"]
+
+TOKENIZERS: dict[Family, TokenizerKind] = {
+    "glove": "word",
+    "lstm": "word",
+    "gpt2": "bpe",
+    "bert": "wordpiece",
+}
+_TRANSFORMER = {"epochs": 5, "batch_size": 32, "context": 512, "learning_rate": 1e-4}
+_PAPER: dict[str, dict[str, Any]] = {
+    "glove": {"epochs": 23, "context": 15, "learning_rate": 0.05},
+    "lstm": {"epochs": 23, "batch_size": 128, "context": 35, "learning_rate": 20.0}
+    | {"dropout": 0.2, "clip": 0.25},
+    "gpt2": _TRANSFORMER,
+    "bert": _TRANSFORMER,
+}
+_NOT_FOR_GLOVE = ("layers", "batch_size", "accumulation", "dropout", "clip", "warmup", "precision")
+_HEAD_WIDTH = 64
+
+
+class Training(Settings):
+    """One model to train. What is not given is the paper's value for the family."""
+
+    family: Family
+    name: Annotated[str, Field(min_length=1)]
+    """Defaults to the family."""
+    layers: Annotated[int, Field(ge=1, le=128)] = 2
+    width: Annotated[int, Field(ge=4, le=16384)] = 768
+    vocabulary: Annotated[int, Field(ge=300, le=500_000)] = 50_001
+    corpus: TrainingSet = "full"
+    seed: NonNegativeInt = 0
+    epochs: PositiveFloat
+    context: Annotated[int, Field(ge=1, le=16384)]
+    """Tokens in a sequence; for GloVe, the words counted on each side."""
+    batch_size: PositiveInt = 1
+    """Sequences in a step."""
+    accumulation: PositiveInt = 1
+    """The slices in which a batch goes through the model, to save memory."""
+    learning_rate: PositiveFloat
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of steps over which the learning rate rises."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    clip: PositiveFloat = 1.0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    @property
+    def heads(self) -> int:
+        """Attention heads: the most that divide the width and are at least 64 wide."""
+        return max(n for n in range(1, max(1, self.width // _HEAD_WIDTH) + 1) if not self.width % n)
+
+    def described(self) -> dict[str, Any]:
+        """Return the settings that shape the weights."""
+        return _applicable(self.model_dump(exclude={"name"}))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_family(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        family = values.get("family")
+        if not isinstance(family, str) or family not in _PAPER:
+            raise ValueError(f"family must be one of {', '.join(_PAPER)}; found {family!r}")
+        return {"name": family} | _PAPER[family] | _applicable(values)
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.batch_size % self.accumulation:
+            raise ValueError("batch_size must be a multiple of accumulation")
+        if self.family in ("gpt2", "bert") and self.context < 8:
+            raise ValueError("context must be at least 8 for a transformer")
+        return self
+
+
+def _applicable(values: dict[str, Any]) -> dict[str, Any]:
+    ignored = _NOT_FOR_GLOVE if values.get("family") == "glove" else ()
+    return {key: value for key, value in values.items() if key not in ignored}
+
+
+def grid(**axes: Any) -> list[Training]:
+    """Return a `Training` for each combination of the settings that are given as lists.
+
+    Each is named by its family and its place on those axes, as in "gpt2-layers4-seed1". GloVe has
+    no layers, so it appears once however many depths are listed.
+    """
+    lists = {k: list(v) for k, v in axes.items() if isinstance(v, list | tuple | range)}
+    for key in [key for key, values in lists.items() if not values]:
+        raise InputError(f"grid: {key} is an empty list.")
+    trainings = {}
+    for point in product(*lists.values()):
+        values = _applicable(axes | dict(zip(lists, point, strict=True)))
+        labels = [
+            str(values[key]) if key in ("corpus", "precision") else f"{key}{values[key]}"
+            for key in lists
+            if key in values and key != "family"
+        ]
+        name = "-".join(
+            [*([str(axes["name"])] if "name" in axes else []), str(values.get("family"))]
+        )
+        training = Training(**values | {"name": "-".join([name, *labels])})
+        trainings[training.name] = training
+    return list(trainings.values())
