@@ -9,11 +9,13 @@ import argparse
 import numpy as np
 import torch
 from harness import report, seconds
+from scipy.stats import zscore
 from threadpoolctl import threadpool_info
 
 from lmfmri.encoding import PAPER_ALPHAS, hrf_matrix, nested_ridge
 
 SCANS = [282, 298, 340, 303, 265, 343, 325, 292, 368]
+CHECKED = 500  # voxels whose R is compared with a direct solve at the nearest alpha
 TEST_RUN = 3  # 303 scans: the run nearest to the mean length
 
 
@@ -53,6 +55,17 @@ def himalaya_fold(designs, responses, backend, batch):
     return library.to_numpy(r)
 
 
+def exact_scores(designs, responses):
+    """Return the test run's (alphas, voxels) correlations, solved directly in float64."""
+    x, y = (
+        np.vstack(runs[:TEST_RUN] + runs[TEST_RUN + 1 :], dtype="f8")
+        for runs in (designs, responses)
+    )
+    kernel, cross, identity = x @ x.T, designs[TEST_RUN] @ x.T, np.eye(len(x))
+    predictions = [cross @ np.linalg.solve(kernel + alpha * identity, y) for alpha in PAPER_ALPHAS]
+    return np.mean(zscore(predictions, axis=1) * zscore(np.float64(responses[TEST_RUN])), axis=1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", type=int, default=3840)
@@ -61,7 +74,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=1, help="each side's best time is kept")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--peer-backend", help="default: numpy on a CPU, torch_cuda on a GPU")
-    parser.add_argument("--peer-batch", type=int, default=2000)
+    parser.add_argument("--peer-batch", type=int, default=500, help="voxels; tuned on a CPU")
     args = parser.parse_args()
     backend = args.peer_backend or ("numpy" if args.device == "cpu" else "torch_cuda")
     designs, responses = simulate(args.features, args.voxels * args.subjects)
@@ -74,10 +87,12 @@ def main():
         took, peer_r = seconds(himalaya_fold, designs, stacked, backend, args.peer_batch)
         peer[n] = min(took * len(SCANS), peer.get(n, np.inf))
 
-    agreement = np.mean(np.abs(scores.fold_r[TEST_RUN] - peer_r) < 1e-4)
+    exact = exact_scores(designs, [run[:, :CHECKED] for run in responses])
+    errors = [np.abs(exact - r[:CHECKED]).min(0).max() for r in (scores.fold_r[TEST_RUN], peer_r)]
+    assert errors[0] < 1e-5, f"lmfmri is off by {errors[0]}"
     kernels = sorted({pool["architecture"] for pool in threadpool_info() if "architecture" in pool})
-    more = {"agreeing_voxels": round(float(agreement), 4), "threads": torch.get_num_threads()}
-    more |= {"openblas": kernels, "features": args.features}
+    more = {"our_error": float(f"{errors[0]:.1g}"), "peer_error": float(f"{errors[1]:.1g}")}
+    more |= {"threads": torch.get_num_threads(), "openblas": kernels, "features": args.features}
     report("ridge, one subject", ours[1], peer[1], "s", **more)
     further = [(side[args.subjects] - side[1]) / (args.subjects - 1) for side in (ours, peer)]
     report("ridge, each further subject", *further, "s", **more)

@@ -52,6 +52,7 @@ def score(
     context_sentences: Annotated[
         int | None, Option(help="Earlier sentences that a model reads; by default, all that fit.")
     ] = None,
+    context_tokens: Annotated[int, Option(help="The longest window that a model reads.")] = 512,
     criterion: Annotated[str, Option(help="The score that chooses alpha: r or r2.")] = "r",
     actors: Annotated[int | None, Option(help="By default, one per GPU or CPU.")] = None,
     memory_gb: Annotated[float | None, Option(help="Each actor's budget; by default, 4.")] = None,
@@ -59,7 +60,7 @@ def score(
     """Score models against an fMRI study."""
     given = {"actors": actors, "memory_gb": memory_gb}
     resources = {key: value for key, value in given.items() if value is not None}
-    context = {"sentences": context_sentences}
+    context = {"sentences": context_sentences, "tokens": context_tokens}
     api.score(study, model, out, context=context, criterion=criterion, resources=resources)
 
 

@@ -28,23 +28,15 @@ def resolve_device(name: str = "auto") -> torch.device:
 def has_bfloat16(*, gpu: bool) -> bool:
     """Whether the GPU (if wanted and present), or else the CPU, computes bfloat16 natively."""
     if gpu and torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return _HAS_ONEDNN and bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def linear(x: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
-    """Return `x @ weight.T + add`, without gradients.
-
-    `x` is (..., k), `weight` is (n, k), and `add` is (n,) or has the shape of the result.
-    """
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `x @ weight.T + bias`, without gradients. `x` is (..., k) and `weight` is (n, k)."""
     if not _suits_onednn(x, weight):
-        return torch.nn.functional.linear(x, weight, add)
-    product = torch.ops.mkldnn._linear_pointwise
-    result: Tensor
-    if add is None or add.ndim == 1:
-        result = product.default(x, weight, add, "none", [], "")
-    else:
-        result = product.binary(x, add, weight, None, "add")
+        return torch.nn.functional.linear(x, weight, bias)
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return result
 
 
@@ -88,11 +80,11 @@ class FastProducts(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        operands = None
+        operands: tuple[Any, ...] = ()
         if func is torch.nn.functional.linear and not kwargs:
             operands = (*args, None)[:3]
         elif func is torch.addmm and not kwargs and args[0].ndim == 1:
             operands = (args[1], args[2].T, args[0])
         if operands and _suits_onednn(*operands[:2]):
-            return _Linear.apply(*operands)
+            return _Linear.apply(*operands)  # type: ignore[no-untyped-call]
         return func(*args, **kwargs or {})

@@ -4,11 +4,12 @@ import difflib
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic._internal._model_construction import ModelMetaclass
 
 from lmfmri.errors import InputError
 
 
-class _Checked(type(BaseModel)):  # type: ignore[misc]
+class _Checked(ModelMetaclass):
     """Rewords errors at the outermost call only, so nested settings keep their location."""
 
     def __call__(cls, *args: Any, **values: Any) -> Any:

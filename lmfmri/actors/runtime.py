@@ -52,7 +52,7 @@ def describe_failure(error: BaseException) -> str:
 
 
 class Runtime:
-    """Use as a context. If the caller has started Ray already, that Ray is used and left running."""
+    """Use as a context. A Ray that the caller has started is used, and left running."""
 
     def __init__(self, cpus: int | None = None, gpus: int | None = None) -> None:
         self._asked = (cpus, gpus)

@@ -1,4 +1,4 @@
-"""A pool of actors that score voxel shards. Only operators travel; each actor maps its own voxels."""
+"""Actors that score voxel shards. Only operators travel; each actor maps its own voxels."""
 
 from collections import deque
 from dataclasses import dataclass

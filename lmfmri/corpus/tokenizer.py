@@ -28,6 +28,7 @@ def train_tokenizer(
     """Learn at most `size` entries. `texts` starts a pass over the text each time it is called."""
     if kind == "wordpiece":
         return _train_wordpiece(size, texts)
+    trainer: trainers.Trainer
     if kind == "word":
         tokenizer = word_tokenizer({})
         trainer = trainers.WordLevelTrainer(
@@ -80,7 +81,7 @@ def _train_wordpiece(size: int, texts: Callable[[], Iterable[str]]) -> Tokenizer
     result.normalizer, result.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
     result.add_special_tokens(specials)
     result.decoder = decoders.WordPiece()
-    sep, cls = ((BERT_TOKENS[n], result.token_to_id(BERT_TOKENS[n])) for n in ("sep", "cls"))
+    sep, cls = ((BERT_TOKENS[n], specials.index(BERT_TOKENS[n])) for n in ("sep", "cls"))
     result.post_processor = processors.BertProcessing(sep, cls)
     return result
 

@@ -88,7 +88,7 @@ def prepare_tokenizer(store: Store, tokens: TokenSet) -> None:
 def prepare_shard(store: Store, tokens: TokenSet, key: str, rows: Rows) -> None:
     texts = read_passages(store, tokens.corpus.part_keys, rows)
     with store.publish(key) as draft, draft.open("wb") as out:
-        out.writelines(encode(tokens.tokenizer(store), tokens.kind, texts))
+        out.writelines(ids.data for ids in encode(tokens.tokenizer(store), tokens.kind, texts))
 
 
 def encode(
@@ -105,7 +105,7 @@ def encode(
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Cut before spaces, where no token is split, since a tokenizer's memory grows with its input."""
+    """Cut before spaces, which splits no token. A tokenizer's memory grows with its input."""
     return (match[0] for match in _PIECE.finditer(text))
 
 

@@ -8,8 +8,6 @@ import unicodedata
 from dataclasses import dataclass
 from itertools import accumulate
 
-from rapidfuzz.distance import Indel
-
 Span = tuple[int, int]
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
@@ -93,7 +91,8 @@ def align_transcript(labels: list[str], transcript: str) -> Aligned:
     filled, mismatches = _place_the_rest(words, slots, pieces, transcript)
     slot_of = dict(zip(places, filled, strict=True))
 
-    parts, spans, cursor, length, next_word = [], [], 0, 0, 0
+    parts: list[str] = []
+    spans, cursor, length, next_word = [], 0, 0, 0
     for index, label in enumerate(labels):
         if index in slot_of:
             (start, stop), next_word = slot_of[index], next_word + 1
@@ -105,11 +104,11 @@ def align_transcript(labels: list[str], transcript: str) -> Aligned:
             start = cursor + max(found, 0)
             stop = start + (len(label) if found >= 0 else 0)
             token = transcript[start:stop] or label
-        between = _without_words(transcript[cursor:start], first=not parts)
+        between = _without_words(transcript[cursor:start], first=cursor == 0)
         if start == stop and index in slot_of and parts and not _UNSPACED.match(token):
             between += " "
-        elif parts and not between and start == 0 and not _UNSPACED.match(token):
-            between = " "
+        elif parts and cursor == 0 < stop and not _UNSPACED.match(token):
+            between = " " + between  # the transcript begins, after words that it lacks
         spans.append((length + len(between), length + len(between) + len(token)))
         parts += [between, token]
         cursor, length = stop, spans[-1][1]
@@ -130,6 +129,8 @@ def _without_words(between: str, *, first: bool) -> str:
 
 def _match_words(words: list[str], pieces: list[Span], transcript: str) -> list[Span | None]:
     """Find each word's span in the transcript, where it has the same letters."""
+    from rapidfuzz.distance import Indel
+
     written = [_letters(transcript[start:stop]) for start, stop in pieces]
     spoken = ["".join(_PIECE.findall(_letters(word))) for word in words]
     slots: list[Span | None] = [None] * len(words)

@@ -113,10 +113,10 @@ def _read_text_matrix(path: Path) -> NDArray[np.float64]:
         for number, line in enumerate(read_text(path).split("\n"), 1)
         if re.search(r"\w", line) and not re.match(r"\s*#(?!N/A)", line)
     ]
-    sample = lines[len(lines) // 2][1] if lines else ""
-    separator = next((mark for mark in ";\t" if mark in sample.strip()), None)
+    sample = "\n".join(line.strip() for _, line in lines[len(lines) // 2 :][:50])
+    separator = next((mark for mark in ";\t" if mark in sample), None)
     # Commas separate channels unless something else does, as in "1,5 2,5".
-    if separator is None and "," in sample and not re.search(r"\d\s+[-+\d]", sample):
+    if separator is None and "," in sample and not re.search(r"\d +[-+\d]", sample):
         separator = ","
     decimal_mark = "," if separator != "," and "." not in sample else "."
 

@@ -112,7 +112,7 @@ def simulate_study(
 def region(image: Any, centres: list[tuple[int, int, int]]) -> NDArray[np.bool_]:
     """Return the volume that is true within `REGION_RADIUS_MM` of any centre."""
     positions = nibabel.affines.apply_affine(
-        image.affine, np.stack(np.indices(image.shape[:3]), -1)
+        image.affine, np.moveaxis(np.indices(image.shape[:3]), 0, -1)
     )
     distances = np.linalg.norm(positions[..., None, :] - np.array(centres), axis=-1)
     return np.asarray(distances.min(axis=-1) <= REGION_RADIUS_MM)

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Fold:
-    """The scans `start:stop` of a run: the unit that is cleaned, and left out, as a whole."""
+    """The scans `start:stop` of a run: the unit that cross-validation leaves out."""
 
     run: int
     start: int
@@ -195,9 +195,9 @@ def _cut_folds(entry: StudyFile, runs: list[Run], tr: float) -> list[Fold]:
     if len(runs) < 3:
         gap, per_run = math.ceil(entry.gap / tr - 1e-9), math.ceil(entry.blocks / len(runs))
         folds = [
-            Fold(fold.run, start, stop - gap)
+            Fold(fold.run, int(block[0]), int(block[-1]) + 1 - gap)
             for fold in folds
-            for start, stop in pairwise(fold.stop * n // per_run for n in range(per_run + 1))
+            for block in np.array_split(np.arange(fold.stop), min(per_run, fold.stop))
         ]
     for fold in folds:
         run, place = runs[fold.run], f"Run {fold.run + 1}, scans {fold.start} to {fold.stop}"

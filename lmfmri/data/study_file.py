@@ -35,7 +35,7 @@ class StudyFile(Settings):
     mask: str | None = None
     subjects: Annotated[list[str], Field(min_length=1)] | None = None
     lowercase: bool = False
-    pauses: list[str] = list(PAUSE_LABELS)
+    pauses: tuple[str, ...] = PAUSE_LABELS
     blocks: Annotated[int, Field(ge=3, le=50)] = 6
     gap: NonNegativeFloat = 10.0
     simulated: bool = False

@@ -1,4 +1,4 @@
-"""A subject's BOLD, cleaned fold by fold and stored so that a shard of voxels can be mapped."""
+"""A subject's BOLD, cleaned run by run and stored so that a shard of voxels can be mapped."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmfmri.data.bold import read_bold
-from lmfmri.data.study import Fold, Study
+from lmfmri.data.study import Study
 from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
 
@@ -45,9 +45,9 @@ class Subject:
 
 def subject_keys(store: Store, study: Study) -> dict[str, str]:
     channels = hashlib.sha256(study.channels.tobytes()).hexdigest()
-    folds = [astuple(fold) for fold in study.folds]
+    scans = [[run.n_scans for run in study.runs], *map(astuple, study.folds)]
     return {
-        name: make_key("subject", files=store.fingerprint(files), channels=channels, folds=folds)
+        name: make_key("subject", files=store.fingerprint(files), channels=channels, scans=scans)
         for name, files in study.bold.items()
     }
 
@@ -65,20 +65,19 @@ def clean(bold: NDArray[Any]) -> NDArray[np.float32]:
     return values.astype(np.float32)
 
 
-def prepare_subject(
-    store: Store, key: str, files: list[Path], channels: NDArray[np.int64], folds: list[Fold]
-) -> None:
+def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
     """Store the voxels that are finite and vary in every fold, as (voxels, scans)."""
-    finite, varying = np.ones((2, len(channels)), dtype=bool)
+    finite, varying = np.ones((2, len(study.channels)), dtype=bool)
     cleaned: list[NDArray[np.float32]] = []
     seen: dict[bytes, Path] = {}
-    for run, file in enumerate(files):
-        bold = read_bold(file, channels)
-        for fold in (fold for fold in folds if fold.run == run):
-            scans = bold[fold.start : fold.stop]
-            finite &= np.isfinite(scans).all(axis=0)
-            cleaned.append(clean(np.where(finite, scans, 0)))
-            varying &= cleaned[-1].any(axis=0)
+    for index, (run, file) in enumerate(zip(study.runs, study.bold[name], strict=True)):
+        bold = read_bold(file, study.channels)[: run.n_scans]
+        finite &= np.isfinite(bold).all(axis=0)
+        series = clean(np.where(finite, bold, 0))
+        varying &= finite & series.any(axis=0)
+        for scans in (slice(fold.start, fold.stop) for fold in study.folds if fold.run == index):
+            varying &= (bold[scans] != bold[scans.start]).any(axis=0)
+            cleaned.append(series[scans])
         twin = seen.setdefault(hashlib.sha256(np.ascontiguousarray(bold).data).digest(), file)
         if twin != file and varying.any():
             raise InputError(f"{file} holds the same data as {twin}.")

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from praatio.utilities.errors import PraatioException
-from praatio.utilities.textgrid_io import parseTextgridStr
 
 from lmfmri.data.tables import Table, read_table, read_text
 from lmfmri.errors import InputError
@@ -98,6 +96,9 @@ def _select_section(table: Table, section: str | None) -> Table:
 
 
 def _textgrid_table(path: Path, name: str | None) -> Table:
+    from praatio.utilities.errors import PraatioException
+    from praatio.utilities.textgrid_io import parseTextgridStr
+
     text = read_text(path)
     try:
         tiers = parseTextgridStr(text + "\n", includeEmptyIntervals=True)["tiers"]
@@ -118,6 +119,11 @@ def _textgrid_table(path: Path, name: str | None) -> Table:
             "Name the one that holds the words with `tier:` in the study."
         )
     entries = chosen[0]["entries"]
+    # Praat writes the number of intervals, after the tier's name and its two times.
+    quoted = re.escape(chosen[0]["name"].replace('"', '""'))
+    count = re.search(rf'"{quoted}" *\n.*\n.*\n\D*(\d+)', text)
+    if count and int(count[1]) > len(entries):
+        raise InputError(f"{path} is not a complete TextGrid: it ends at interval {len(entries)}.")
     columns = {
         column: [str(entry[index]) for entry in entries]
         for index, column in enumerate(["onset", "offset", "word"])

@@ -1,12 +1,13 @@
 """From word features to a design matrix: each token is a 1 s boxcar, convolved with SPM's HRF."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-Times = NDArray[np.float64]
+Times = NDArray[np.floating[Any]]
 
 _BOXCAR_SECONDS = 1.0
 _OVERSAMPLING = 10
@@ -41,7 +42,7 @@ def hrf_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
 
     def response(index: NDArray[np.int64]) -> Times:
         rise = step.take(index - on[events] + 1, mode="clip")
-        return rise - step.take(index - off[events] + 1, mode="clip")
+        return np.asarray(rise - step.take(index - off[events] + 1, mode="clip"))
 
     weight = (position - below)[scans]
     values = (1 - weight) * response(below[scans]) + weight * response(below[scans] + 1)

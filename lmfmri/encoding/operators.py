@@ -12,6 +12,7 @@ So one eigendecomposition serves every outer fold, inner fold and alpha.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import Any, Literal
@@ -27,9 +28,11 @@ Criterion = Literal["r", "r2"]
 PAPER_ALPHAS = tuple(float(alpha) for alpha in np.logspace(1, 5, 10))
 DEFAULT_MEMORY_GB = 4.0
 
-# The pair step multiplies rounding error by about the size of M. Past this, float32 cannot
-# tell alphas apart; it happens when an alpha is tiny beside the design's scale.
-_FLOAT32_MAX_AMPLIFICATION = 30.0
+# The pair step multiplies rounding error by about the length of its operators' rows. They grow
+# when an alpha is tiny beside the design's scale, until float32 and then float64 is not enough.
+_FLOAT32_MAX_AMPLIFICATION = 4.0
+_FLOAT64_MAX_AMPLIFICATION = 1e9
+_SOLVE_FROM = 100.0
 # Predictions smaller than this would underflow float32 when squared.
 _FLOAT32_MIN_SHRINKAGE = 1e-10
 
@@ -138,7 +141,8 @@ class Operators:
         return build
 
     def _needs_float64(self, sharpest: Candidate) -> bool:
-        amplification = max(np.abs(p.v_from_v).sum(axis=1).max() for p in sharpest.pairs)
+        blocks = (b for p in sharpest.pairs for b in (p.v_from_v, p.v_from_t, p.t_from_v))
+        amplification = max(np.linalg.norm(block, axis=1).max() for block in blocks)
         shrinkage = self._eigenvalues.max() / self.alphas[-1]
         return bool(
             amplification > _FLOAT32_MAX_AMPLIFICATION or shrinkage < _FLOAT32_MIN_SHRINKAGE
@@ -150,8 +154,11 @@ class Operators:
         leave = root @ root.T  # H, which becomes L one run of rows at a time
         outer = []
         for v in self._runs:
-            inverse = np.linalg.inv(np.eye(v.stop - v.start) - leave[v, v])
-            leave[v] = inverse @ leave[v]
+            own = np.eye(v.stop - v.start) - leave[v, v]
+            inverse = _invert(own, alpha)
+            # Multiplying by the inverse is quicker, but leaves a residual in step with its size.
+            sharp = np.abs(inverse).max() > _SOLVE_FROM
+            leave[v] = np.linalg.solve(own, leave[v]) if sharp else inverse @ leave[v]
             weights = inverse @ (root[v] * scale) if self._low_rank else np.delete(leave[v], v, 1)
             outer.append(np.ascontiguousarray(weights, dtype))
         pairs = []
@@ -161,7 +168,7 @@ class Operators:
                 i, j = j, i
             v, t = self._runs[i], self._runs[j]
             identity = np.eye(v.stop - v.start)
-            m = np.linalg.inv(identity - leave[v, t] @ leave[t, v])
+            m = _invert(identity - leave[v, t] @ leave[t, v], alpha)
             blocks = (identity - m, -(m @ leave[v, t]), -leave[t, v])
             pairs.append(Pair(i, j, *(np.ascontiguousarray(block, dtype) for block in blocks)))
         return Candidate(outer, pairs)
@@ -188,6 +195,14 @@ def _check_designs(designs: Sequence[ArrayLike]) -> list[Array]:
         if not np.isfinite(run).all():
             raise InputError(f"The design of run {number} holds NaN or infinite values.")
     return runs
+
+
+def _invert(matrix: Array, alpha: float) -> Array:
+    with suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(matrix)
+        if np.abs(inverse).max() < _FLOAT64_MAX_AMPLIFICATION:
+            return inverse
+    raise InputError(f"Alpha {alpha:g} is too small for features of this scale. Scale them down.")
 
 
 def _count_entries(rows: list[int], rank: int | None) -> int:

@@ -1,4 +1,4 @@
-"""Nested leave-one-run-out ridge: the part that touches voxels. `operators.py` has the equations."""
+"""Nested leave-one-run-out ridge: the part that touches voxels. See `operators.py`."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -134,7 +134,7 @@ class Solver:
         self._resident = list(map(self._upload, operators.groups())) if operators.resident else None
 
     def score(self, responses: Sequence[Array]) -> RidgeScores:
-        """Score one (scans, voxels) array per run. Runs must be on one scale, as after z-scoring."""
+        """Score one (scans, voxels) array per run, all on one scale as after z-scoring."""
         return self.score_and_flag(responses)[0]
 
     @torch.inference_mode()
@@ -171,19 +171,21 @@ class Solver:
         dot, length = block.norm.new_empty((2, n_runs, n_runs, n_voxels))
 
         def measure(prediction: Tensor, t: int, v: int) -> None:
+            """Overwrites the prediction, since a temporary would push the block out of cache."""
             # A centred design gives centred predictions, so no mean has to be taken off.
-            torch.linalg.vecdot(prediction, y[v], out=dot[t, v])
             torch.linalg.vector_norm(prediction, dim=1, out=length[t, v])
+            torch.sum(prediction.mul_(y[v]), dim=1, out=dot[t, v])
 
         p, residual = [], []
         for v, (others, weights) in enumerate(zip(block.others, candidate.outer, strict=True)):
             p.append(linear(others, weights))
             residual.append(y[v] - p[v])
-            measure(p[v], v, v)
+            measure(p[v].clone(), v, v)
         for v, t, v_from_v, v_from_t, t_from_v in candidate.pairs:
-            q = linear(residual[t], v_from_t, add=linear(residual[v], v_from_v, add=p[v]))
+            q = linear(residual[t], v_from_t).add_(linear(residual[v], v_from_v)).add_(p[v])
+            error = y[v] - q
             measure(q, t, v)
-            measure(linear(torch.sub(y[v], q, out=q), t_from_v, add=p[t]), v, t)
+            measure(linear(error, t_from_v).add_(p[t]), v, t)
 
         fit, size = dot.double() / block.norm, length.double()
         r = fit / size

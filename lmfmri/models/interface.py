@@ -20,8 +20,8 @@ class Context(Settings):
 
     sentences: NonNegativeInt | None = None
     """At most this many earlier sentences. The paper uses 20."""
-    tokens: Annotated[int, Field(ge=8)] | None = None
-    """At most this many tokens in a window, if the model takes more. The paper uses 512."""
+    tokens: Annotated[int, Field(ge=8)] = 512
+    """At most this many tokens in a window, as in the paper, if the model takes as many."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """From a model's name to its files and its key, without loading it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lmfmri.errors import InputError
 from lmfmri.models.baselines import RandomEmbeddings, WordRate
@@ -12,7 +14,7 @@ from lmfmri.store import Store, make_key
 UNTRAINED = "untrained:"
 CHECKPOINT_FILE = "lmfmri.json"  # marks a folder as a checkpoint of a sweep
 
-_BASELINES = {"random": RandomEmbeddings, "word-rate": WordRate}
+_BASELINES: dict[str, Callable[[], Model]] = {"random": RandomEmbeddings, "word-rate": WordRate}
 _DESCRIPTION = ["*.json", "vocab*.txt", "merges.txt", "*.model", "*.codes"]
 _WEIGHTS = ["model*.safetensors"]
 
@@ -82,10 +84,14 @@ def _describe(name: str, folder: Path) -> tuple[str, bool]:
 def _download(name: str, patterns: list[str]) -> Path:
     import huggingface_hub
     from huggingface_hub.errors import HFValidationError
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     repository, _, revision = name.partition("@")
-    options = {"revision": revision or None, "allow_patterns": patterns, "ignore_patterns": "*/*"}
+    options: dict[str, Any] = {
+        "revision": revision or None,
+        "allow_patterns": patterns,
+        "ignore_patterns": "*/*",
+    }
     try:
         with disable_progress_bars():
             return Path(huggingface_hub.snapshot_download(repository, **options))

@@ -16,7 +16,6 @@ from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss
 from lmfmri.models.windows import Indices, Window, batch_windows, plan_windows, pooling_matrix
 
-_WINDOW_WITHOUT_LIMIT = 2048
 _MAX_LOSS_WINDOW = 1024
 # A masked loss hides every seventh token in turn: about the 15% of training, and each one once.
 _MASK_PERIOD = 7
@@ -95,7 +94,7 @@ class Transformer:
         return Loss(nats, len(ids), sum(len(text.encode()) for text in texts), not self.causal)
 
     def _nats(self, inputs: Tensor, attention: Tensor, at: Tensor, targets: Tensor) -> float:
-        """Sum the loss of `targets`, applying the vocabulary layer only where they are predicted."""
+        """Sum the loss of `targets`, applying the vocabulary layer only where it is needed."""
         head = self.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, args: args[0][at][None]), FastProducts():
             logits = self.network(input_ids=inputs, attention_mask=attention).logits
@@ -124,15 +123,15 @@ class Transformer:
             kept[index, window.keep + shift : window.end + shift] = True
         return inputs.to(self.device), attention.to(self.device), kept.to(self.device)
 
-    def _capacity(self, limit: int | None) -> int:
+    def _capacity(self, limit: int) -> int:
         """Count the text tokens that fit in a window. Tokenizers often overstate the limit."""
         config = self.network.config.get_text_config()
-        positions = getattr(config, "max_position_embeddings", None) or _WINDOW_WITHOUT_LIMIT
+        positions = getattr(config, "max_position_embeddings", None) or limit
         table = getattr(self.network.base_model, "embeddings", None)
         reserved = getattr(getattr(table, "position_embeddings", None), "padding_idx", None)
         if reserved is not None:  # RoBERTa and its kin count positions from past the padding id
             positions -= reserved + 1
-        return min(positions, limit or positions) - len(self._prefix) - len(self._suffix)
+        return int(min(positions, limit)) - len(self._prefix) - len(self._suffix)
 
     def _special_tokens(self) -> tuple[list[int], list[int]]:
         """Return the ids that go before and after a window's text."""

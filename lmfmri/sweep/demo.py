@@ -18,11 +18,13 @@ def demo_sweep(folder: Path) -> Sweep:
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
     small = {"width": 64, "vocabulary": 1500, "context": 32, "batch_size": 32, "dropout": 0.0}
-    gpt2 = grid(family="gpt2", layers=[1, 2], epochs=2, learning_rate=3e-3, warmup=0.05, **small)
+    gpt2 = grid(family="gpt2", epochs=2, learning_rate=3e-3, warmup=0.05, **small)
     return Sweep(
         name="demo on simulated data",
         study=folder / "study.yaml",
         corpus=Corpus(books=folder / "corpus", evaluation_bytes=30_000),
         models=[*gpt2, "random", "word-rate"],
         checkpoints=2,
+        # These models are narrow, so they need less shrinkage than the paper's.
+        alphas=(0.01, 0.1, 1, 10, 100, 1000),
     )

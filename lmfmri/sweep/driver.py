@@ -136,14 +136,16 @@ def _without_failed(
 ) -> list[Entry]:
     """Move the entries with a failed source, by its key in `errors`, to `failures`."""
     for entry in entries:
-        failures |= {entry.name: errors[s.key] for s in entry.sources.values() if s.key in errors}
+        for source in entry.sources.values():
+            if source.key in errors:
+                failures[entry.name] = errors[source.key]
     return [entry for entry in entries if entry.name not in failures]
 
 
 def _write_views(plan: Plan, out: Path, fresh: list[Result], failed: set[str]) -> list[Result]:
     """Tables also keep the folder's earlier models, if they had the same study and settings."""
     store, analysis = plan.store, plan.analysis_key
-    results, outdated = [], []
+    results, outdated = list[Result](), list[Result]()
     for result in load_results(store):
         current = result.analysis == analysis and result.model not in failed
         (results if current else outdated).append(result)

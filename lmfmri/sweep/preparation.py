@@ -1,4 +1,4 @@
-"""The stages before training: subjects, the corpus and its tokens. Each computes what is missing."""
+"""The stages before training: subjects, the corpus and its tokens."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ def prepare_subjects(
 ) -> list[Subject]:
     """Return the usable subjects, having said what was left out."""
     calls = {
-        key: partial(prepare_subject, store, key, study.bold[name], study.channels, study.folds)
+        key: partial(prepare_subject, store, key, study, name)
         for name, key in keys.items()
         if not store.has(key)
     }

@@ -67,7 +67,7 @@ class Sweep(Settings):
     checkpoints: Annotated[int, Field(ge=0, le=100)] = 0
     """How many log-spaced steps are scored between the first and the last."""
     context: Context = Context()
-    alphas: Annotated[list[PositiveFloat], Field(min_length=1, max_length=250)] = list(PAPER_ALPHAS)
+    alphas: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=250)] = PAPER_ALPHAS
     criterion: Criterion = "r"
     resources: Resources = Resources()
 

@@ -21,6 +21,7 @@ Work = dict[str, tuple[Job, list[int]]]  # by training key: the job, and its che
 
 _RETRIES = 2
 _ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output cannot be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -35,7 +36,7 @@ def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources)
     at_once = min(len(work), int(runtime.gpus / gpus)) if gpus else len(work)
     cpus = resources.trial_cpus or max(1, runtime.cpus // at_once)
 
-    def needs(config: dict[str, Any]) -> dict[str, float]:
+    def needs(config: dict[str, Any]) -> Any:
         return {
             "cpu": cpus,
             "gpu": 0 if work[config["key"]][0].settings.family == "glove" else gpus,
@@ -48,7 +49,7 @@ def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources)
         tempfile.TemporaryDirectory() as scratch,
         mock.patch.dict(os.environ, _ENVIRONMENT),
     ):
-        results = tune.Tuner(
+        results: Any = tune.Tuner(
             tune.with_resources(trial, needs),
             param_space={"key": tune.grid_search(list(work))},
             tune_config=tune.TuneConfig(reuse_actors=True),

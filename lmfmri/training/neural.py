@@ -20,7 +20,7 @@ from lmfmri.training.settings import Training
 
 
 class NeuralLearner:
-    """Random draws and data position follow from the seed and the step, so a resumed run repeats."""
+    """Random draws and data position follow from seed and step, so a resumed run repeats."""
 
     def __init__(
         self,

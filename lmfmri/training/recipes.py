@@ -25,6 +25,7 @@ class Recipe(torch.nn.Module, ABC):
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.settings, self.tokenizer = settings, tokenizer
+        self.ids = tokenizer.get_vocab()
 
     @abstractmethod
     def make_optimizer(self) -> torch.optim.Optimizer: ...
@@ -87,7 +88,7 @@ class _TransformerRecipe(Recipe):
         ).save_pretrained(folder)
 
     def _column(self, ids: Tensor, token: str) -> Tensor:
-        return ids.new_full((len(ids), 1), self.tokenizer.token_to_id(token))
+        return ids.new_full((len(ids), 1), self.ids[token])
 
 
 @lru_cache(maxsize=1)
@@ -113,8 +114,8 @@ class Gpt2(_TransformerRecipe):
             resid_pdrop=settings.dropout,
             embd_pdrop=settings.dropout,
             attn_pdrop=settings.dropout,
-            bos_token_id=tokenizer.token_to_id(END_OF_TEXT),
-            eos_token_id=tokenizer.token_to_id(END_OF_TEXT),
+            bos_token_id=self.ids[END_OF_TEXT],
+            eos_token_id=self.ids[END_OF_TEXT],
         )
         self.network = GPT2LMHeadModel(config)
 

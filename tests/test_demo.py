@@ -1,0 +1,108 @@
+"""The demo, run once with every socket watched, and the MLflow UI on its output."""
+
+import json
+import re
+import signal
+import subprocess
+import urllib.request
+from types import SimpleNamespace
+
+import nibabel
+import numpy as np
+import psutil
+import pyarrow.parquet
+import pytest
+from builders import COMMAND, lmfmri
+from watched import addresses, beyond_loopback, isolated, watching
+
+from lmfmri.data.simulate import AUDITORY, LANGUAGE, region
+from lmfmri.report.files import map_path
+from lmfmri.report.tracking import local_uri, open_client
+
+MODEL = "gpt2"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    out, log = folder / "my results", folder / "trace"
+    done = lmfmri("demo", "--out", out, prefix=[*watching(log), *isolated()], cwd=folder)
+    assert done.returncode == 0, done.stderr
+    scores = pyarrow.parquet.read_table(out / "scores.parquet").to_pandas()
+    return SimpleNamespace(out=out, done=done, scores=scores, trace=log.read_text())
+
+
+def test_no_process_listens_or_connects_beyond_loopback(demo):
+    assert addresses(demo.trace), "Ray's own connections should have been seen"
+    assert beyond_loopback(demo.trace) == []
+
+
+def test_the_watch_notices_other_addresses():
+    trace = """
+        1 connect(3, {sa_family=AF_INET, sin_addr=inet_addr("192.0.2.1")}, 16) = -1
+        1 bind(4, {sa_family=AF_INET6, inet_pton(AF_INET6, "::", &sin6_addr)}, 28) = 0
+        1 connect(5, {sa_family=AF_INET6, inet_pton(AF_INET6, "::ffff:127.0.0.1", &sin6_addr)})
+    """
+    assert beyond_loopback(trace) == ["192.0.2.1", "::"]
+
+
+def test_it_is_labelled_as_simulated_and_writes_nowhere_else(demo):
+    assert "SIMULATED" in demo.done.stdout
+    assert demo.scores.simulated.all()
+    assert sorted(path.name for path in demo.out.parent.iterdir()) == ["my results", "trace"]
+
+
+def test_training_lowers_perplexity_and_finds_the_planted_regions(demo):
+    means = demo.scores.groupby("model")[["brain_score", "perplexity"]].mean()
+    assert means.perplexity[MODEL] < means.perplexity[f"untrained:{MODEL}"] / 20
+    assert means.brain_score[MODEL] > means.brain_score[f"untrained:{MODEL}"]
+
+    def by_region(model):
+        image = nibabel.load(map_path(demo.out, model))
+        auditory, language = region(image, AUDITORY), region(image, LANGUAGE)
+        places = (auditory & ~language, language & ~auditory, ~auditory & ~language)
+        return [np.nanmean(image.get_fdata()[place]) for place in places]
+
+    trained, untrained, rate = map(by_region, [MODEL, f"untrained:{MODEL}", "word-rate"])
+    assert trained[1] > untrained[1] + 0.05
+    assert trained[1] > 0.3 > 0.1 > rate[1]
+    assert rate[0] > 0.5
+    assert max(abs(trained[2]), abs(rate[2])) < 0.01
+
+
+def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo):
+    before = {path: path.stat().st_mtime_ns for path in demo.out.glob("store/[cdst]*/*")}
+    again = lmfmri("demo", "--out", demo.out)
+    assert again.stdout == demo.done.stdout
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+
+    client = open_client(local_uri(demo.out))
+    runs = client.search_runs(["1"], run_view_type=3)
+    assert sorted(run.info.run_name for run in runs) == sorted(set(demo.scores.model))
+    (run,) = [run for run in runs if run.info.run_name == MODEL]
+    rows = demo.scores[demo.scores.model == MODEL]
+    for name in ("brain_score", "perplexity"):
+        assert run.data.metrics[name] == pytest.approx(rows[name].mean())
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, name)]
+        assert len(steps) == len(set(steps)) > 2
+        assert (min(steps), max(steps)) == (0, rows.step.max())
+    assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["mean_r.nii.gz"]
+
+
+def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(demo, tmp_path):
+    command = [*watching(tmp_path / "trace"), *COMMAND, "ui", demo.out, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tracer:
+        try:
+            link = re.search(r"(http://\S+)/#/experiments/(\d+)/runs\?", tracer.stdout.readline())
+            request = urllib.request.Request(
+                f"{link[1]}/api/2.0/mlflow/runs/search",
+                json.dumps({"experiment_ids": [link[2]]}).encode(),
+                {"Content-Type": "application/json"},
+            )
+            with urllib.request.urlopen(request, timeout=60) as reply:
+                assert len(json.load(reply)["runs"]) == demo.scores.model.nunique()
+        finally:
+            family = psutil.Process(tracer.pid).children(recursive=True)
+            family[0].send_signal(signal.SIGTERM)
+        tracer.wait(60)  # strace ends only when every descendant has
+    assert beyond_loopback((tmp_path / "trace").read_text()) == []
