@@ -83,6 +83,7 @@ def test_a_cut_image_is_named(tmp_path):
         "  1.5   2.0e0\n  3   nan\n  5   -6.25\n",
         "# regions\n1.5,2\n3,\n\n5,-6.25\n",
         "Subject 1\nLATL;RATL\n1,5;2\n3;NA\n5;-6,25\n;\n",
+        "a,b,\n1.5,2,\n3,#N/A,\n5,−6.25,\n",
         "1,5 2\n3,0 NaN\n5 -6,25\n",
         ",0,1\n0,1.5,2\n1,3,\n2,5,-6.25\n",
         '"a"\t"b"\r\n"1.5"\t"2"\r\n"3"\t"n/a"\r\n"5"\t"-6.25"\r\n',
@@ -91,6 +92,13 @@ def test_a_cut_image_is_named(tmp_path):
 def test_text_matrices_as_people_save_them(tmp_path, text):
     (path := tmp_path / "a.txt").write_text(text)
     np.testing.assert_array_equal(read_bold(path, np.s_[:]), [[1.5, 2], [3, np.nan], [5, -6.25]])
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", '"1,162.5"', "high"])
+def test_a_cell_that_is_no_number_is_named(tmp_path, cell):
+    (path := tmp_path / "a.csv").write_text(f"1.5,2\n{cell},4\n5.5,6\n")
+    with pytest.raises(InputError, match=r"line 2: .* is not a number"):
+        read_bold(path, np.s_[:])
 
 
 def test_a_pickle_is_not_loaded(study):

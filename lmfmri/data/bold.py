@@ -12,7 +12,7 @@ import nibabel
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.tables import read_text, to_number
+from lmfmri.data.tables import read_text, split_cells, to_number
 from lmfmri.errors import InputError
 
 _AFFINE_TOLERANCE_MM = 1e-3
@@ -109,21 +109,21 @@ def _read_matrix(path: Path) -> NDArray[Any]:
 
 def _read_text_matrix(path: Path) -> NDArray[np.float64]:
     lines = [
-        (number, line.replace('"', ""))
+        (number, line)
         for number, line in enumerate(read_text(path).split("\n"), 1)
-        if re.search(r"\w", line) and not re.match(r"\s*#(?!N/A)", line)
+        if re.search(r"\w", line) and not re.match(r"\s*#(?!N/A|[A-Z/0]+[!?])", line)
     ]
     sample = "\n".join(line.strip() for _, line in lines[len(lines) // 2 :][:50])
-    separator = next((mark for mark in ";\t" if mark in sample), None)
+    separator = next((mark for mark in ";\t" if mark in sample), " ")
     # Commas separate channels unless something else does, as in "1,5 2,5".
-    if separator is None and "," in sample and not re.search(r"\d +[-+\d]", sample):
+    if separator == " " and "," in sample and not re.search(r"\d +[-+\d]", sample):
         separator = ","
     decimal_mark = "," if separator != "," and "." not in sample else "."
 
     rows: list[list[float | None]] = []
     index_column = False
     for number, line in lines:
-        cells = [cell.strip() for cell in line.split(separator)]
+        cells = split_cells(line, separator)
         row = [np.nan if c.lower() in _MISSING else to_number(c, decimal_mark) for c in cells]
         names = cells[not cells[0] :]
         counting = len(names) > 1 and names == [str(n) for n in range(len(names))]
@@ -139,4 +139,5 @@ def _read_text_matrix(path: Path) -> NDArray[np.float64]:
         rows.append(row)
     if not rows:
         raise InputError(f"{path} holds no rows of numbers.")
-    return np.array(rows, dtype=np.float64)[:, int(index_column) :]
+    ragged = all(line.rstrip().endswith(separator) for _, line in lines)  # each ends in a separator
+    return np.array(rows, dtype=np.float64)[:, int(index_column) : -1 if ragged else None]

@@ -49,7 +49,7 @@ class _Loader(yaml.BaseLoader):
         if len(mapping) < len(node.value):
             keys = [key.value for key, _ in node.value]
             raise yaml.YAMLError(f"the key {max(keys, key=keys.count)!r} is given twice")
-        return {key: value for key, value in mapping.items() if value not in ("", "~", "null")}
+        return {key: None if v in ("", "~", "null") else v for key, v in mapping.items()}
 
 
 def read_study_file(path: Path) -> StudyFile:

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 
 from lmfmri.errors import InputError
 
 MAX_TEXT_BYTES = 500_000_000
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _HEADER_WITHIN_LINES = 50
 
 Row = tuple[int, list[str]]
@@ -22,10 +20,12 @@ Row = tuple[int, list[str]]
 
 def read_text(path: Path) -> str:
     """Decode UTF-8, UTF-16, UTF-32 or Windows Latin text, with line ends as "\\n"."""
+    from bs4.dammit import UnicodeDammit
+
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than the {MAX_TEXT_BYTES // 10**6} MB limit for text.")
-    match = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=9).best()
-    if match is None or "\0" in (text := str(match)):
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -97,16 +97,18 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def _delimited_rows(text: str, separator: str) -> Iterator[Row]:
-    """Parse line by line, so that a lone quotation mark is a token and swallows nothing."""
     for number, line in enumerate(io.StringIO(text), 1):
-        line = line.strip() if separator == " " else line.rstrip("\n")
-        try:
-            cells = next(
-                csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
-            )
-        except csv.Error:
-            cells = line.split(None if separator == " " else separator)
-        yield number, [cell.strip() for cell in cells]
+        yield number, split_cells(line.rstrip("\n"), separator)
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """Parse a line by itself, so that a lone quotation mark is a token and swallows nothing."""
+    line = line.strip().replace("\t", " ") if separator == " " else line
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        cells = line.split(None if separator == " " else separator)
+    return [cell.strip() for cell in cells]
 
 
 def _find_columns(header: list[str], names: Mapping[str, Sequence[str]]) -> dict[str, int]:

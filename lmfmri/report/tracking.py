@@ -17,6 +17,16 @@ from lmfmri.report.results import Result
 from lmfmri.store import Store
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+VIEW = "lmfmri"  # a saved view of the runs table, which otherwise hides every metric
+_VIEW_STATE = {
+    "orderByKey": "metrics.`brain_score`",
+    "orderByAsc": False,
+    "selectedColumns": [
+        *(f"metrics.`{name}`" for name in ("brain_score", "perplexity", "bits_per_byte")),
+        *(f"params.`{name}`" for name in ("family", "trained", "masked")),
+        "tags.`data`",
+    ],
+}
 _STORE, _MODEL, _CONTENT = "lmfmri.store", "lmfmri.model", "lmfmri.content"
 
 
@@ -40,6 +50,7 @@ def log_results(out: Path, store: Store, name: str, results: list[Result]) -> No
     if experiment is None:
         artifacts = None if remote else (out.resolve() / "artifacts").as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}
+        tags[f"mlflow.sharedViewState.{VIEW}"] = json.dumps(_VIEW_STATE)
         experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
     elif experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)

@@ -9,13 +9,11 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlencode
 
 from lmfmri.errors import InputError, LmfmriError
-from lmfmri.report.tracking import QUIET_MLFLOW, local_uri, open_client
+from lmfmri.report.tracking import QUIET_MLFLOW, VIEW, local_uri, open_client
 
 HOST = "127.0.0.1"
-_COLUMNS = ["params.`family`", "params.`trained`", "metrics.`brain_score`", "metrics.`perplexity`"]
 
 
 def serve(out: Path, port: int) -> None:
@@ -58,6 +56,5 @@ def _runs_page(out: Path) -> str:
     """Open the latest experiment on its runs table, ranked, with the metrics shown."""
     experiments = open_client(local_uri(out)).search_experiments()
     latest = max(experiments, key=lambda experiment: int(experiment.experiment_id))
-    view = {"workflowType": "machine_learning", "orderByKey": "metrics.`brain_score`"}
-    view |= {"orderByAsc": "false", "selectedColumns": ",".join(_COLUMNS)}
-    return f"#/experiments/{latest.experiment_id}/runs?{urlencode(view)}"
+    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+    return f"#/experiments/{latest.experiment_id}/runs?{query}"
