@@ -20,15 +20,33 @@ UI_PORT = 5000
 
 
 def run(
-    sweep: Sweep | str | Path, out: str | Path | None = None, *, dry_run: bool = False
+    sweep: Sweep | str | Path,
+    out: str | Path | None = None,
+    *,
+    dry_run: bool = False,
+    laptop: bool = False,
+    study: str | Path | None = None,
+    books: str | Path | None = None,
+    wikipedia: str | Path | None = None,
 ) -> list[Result]:
-    """Run a sweep or its script, computing only what `out` lacks. Returns results, best first."""
+    """Run a sweep or its script, computing only what `out` lacks. Returns results, best first.
+
+    `study` replaces the sweep's. Giving `books` or `wikipedia` replaces both of its corpus.
+    """
     from lmfmri.sweep.driver import open_plan, run_sweep
     from lmfmri.sweep.dry_run import print_plan
+    from lmfmri.sweep.laptop import at_laptop_size
     from lmfmri.sweep.script import load_sweep
 
     if isinstance(sweep, str | Path):
         sweep = load_sweep(Path(sweep))
+    if study is not None:
+        sweep = sweep.changed(study=study)
+    if books is not None or wikipedia is not None:
+        sources = {"books": books, "wikipedia": wikipedia}
+        sweep = sweep.changed(corpus=dict(sweep.corpus or {}) | sources)
+    if laptop:
+        sweep = at_laptop_size(sweep)
     folder = _folder(Path("results", sweep.name) if out is None else out)
     if dry_run:
         print_plan(open_plan(sweep, folder))
@@ -51,6 +69,21 @@ def demo(out: str | Path = DEMO_FOLDER) -> list[Result]:
     from lmfmri.sweep.demo import demo_sweep
 
     return run(demo_sweep(_folder(out) / "simulated"), out)
+
+
+def fetch(
+    name: str,
+    to: str | Path | None = None,
+    *,
+    size_mb: float | None = None,
+    mirror: str | None = None,
+) -> Path:
+    """Download a corpus into `to`, by default data/NAME, and return that folder. It resumes."""
+    from lmfmri.corpus.fetch import fetch_corpus
+
+    folder = _folder(Path("data", name) if to is None else to)
+    fetch_corpus(name, folder, size_mb, mirror)
+    return folder
 
 
 def ui(out: str | Path, port: int = UI_PORT) -> None:

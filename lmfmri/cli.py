@@ -32,9 +32,15 @@ def run(
     script: Annotated[Path, Argument(help="A script that defines `sweep`.")],
     out: Annotated[str | None, _OUT] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the work, and do none.")] = False,
+    laptop: Annotated[bool, Option("--laptop", help="Shrink the models and the corpus.")] = False,
+    study: Annotated[Path | None, Option(help="Use this study.yaml instead.")] = None,
+    books: Annotated[Path | None, Option(help="Train on this folder of books instead.")] = None,
+    wikipedia: Annotated[Path | None, Option(help="Train on these articles instead.")] = None,
 ) -> None:
     """Run a sweep script."""
-    api.run(script, out, dry_run=dry_run)
+    api.run(
+        script, out, dry_run=dry_run, laptop=laptop, study=study, books=books, wikipedia=wikipedia
+    )
 
 
 @app.command()
@@ -62,6 +68,19 @@ def score(
     resources = {key: value for key, value in given.items() if value is not None}
     context = {"sentences": context_sentences, "tokens": context_tokens}
     api.score(study, model, out, context=context, criterion=criterion, resources=resources)
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, Argument(help="gutenberg, wikipedia or wikitext2.")],
+    to: Annotated[str | None, Option(metavar="DIR", help="By default, data/NAME.")] = None,
+    size_mb: Annotated[
+        float | None, Option(help="Stop after this much. By default, what the paper's sets need.")
+    ] = None,
+    mirror: Annotated[str | None, Option(metavar="URL", help="Use this host instead.")] = None,
+) -> None:
+    """Download a training corpus. Running it again resumes."""
+    api.fetch(name, to, size_mb=size_mb, mirror=mirror)
 
 
 @app.command()

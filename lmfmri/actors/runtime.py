@@ -14,7 +14,7 @@ import joblib
 from threadpoolctl import threadpool_limits
 
 from lmfmri.errors import LmfmriError
-from lmfmri.report.terminal import progress
+from lmfmri.terminal import progress
 
 Name = TypeVar("Name")
 

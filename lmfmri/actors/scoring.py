@@ -10,8 +10,8 @@ from lmfmri.actors.runtime import Runtime, describe_failure, use_threads
 from lmfmri.data.study import Fold
 from lmfmri.data.subjects import Shard, map_shard
 from lmfmri.encoding.operators import Criterion, Operators
-from lmfmri.report.terminal import progress
 from lmfmri.store import Store, make_key
+from lmfmri.terminal import progress
 
 if TYPE_CHECKING:
     from lmfmri.encoding.ridge import Solver

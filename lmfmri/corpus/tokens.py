@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from lmfmri.corpus.parts import read_passages
-from lmfmri.corpus.splits import CorpusPlan, Rows, take_bytes, training_rows
+from lmfmri.corpus.splits import CorpusPlan, Rows, held_out_texts, take_bytes, training_rows
 from lmfmri.corpus.tokenizer import SEPARATOR, TokenizerKind, train_tokenizer
 from lmfmri.store import Store, make_key
 
@@ -51,6 +51,10 @@ class TokenSet:
     def stream(self, store: Store) -> "TokenStream":
         dtype = _id_type(self.tokenizer(store))
         return TokenStream([np.memmap(store.path(key), dtype, "r") for key in self.shards(store)])
+
+    def validation(self, store: Store) -> "TokenStream":
+        texts = held_out_texts(store, self.corpus.key, "validation")
+        return TokenStream([np.concatenate(list(encode(self.tokenizer(store), self.kind, texts)))])
 
 
 class TokenStream:

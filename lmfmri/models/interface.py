@@ -26,12 +26,17 @@ class Context(Settings):
 
 @dataclass(frozen=True)
 class Loss:
-    """The negative log-probability of some text. `masked` if tokens saw their right context."""
+    """The negative log-probability of some text.
+
+    `masked` if tokens saw their right context. `spelling_nats` is the further cost of spelling
+    out the words that a word-level model predicts only as unknown.
+    """
 
     nats: float
     n_tokens: int
     n_bytes: int
     masked: bool = False
+    spelling_nats: float = 0.0
 
     @property
     def perplexity(self) -> float:
@@ -40,7 +45,13 @@ class Loss:
     @property
     def bits_per_byte(self) -> float:
         """Comparable across tokenizers; undefined for a masked loss, which is no likelihood."""
-        return math.nan if self.masked else self.nats / math.log(2) / self.n_bytes
+        bits = (self.nats + self.spelling_nats) / math.log(2)
+        return math.nan if self.masked else bits / self.n_bytes
+
+
+def spelling_nats(words: Sequence[str]) -> float:
+    """Charge each byte, and each word's end, as one of 27 equally likely letters."""
+    return math.log(27) * sum(len(word.encode()) + 1 for word in words)
 
 
 class Model(Protocol):

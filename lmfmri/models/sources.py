@@ -9,6 +9,7 @@ from typing import Any
 from lmfmri.errors import InputError
 from lmfmri.models.baselines import RandomEmbeddings, WordRate
 from lmfmri.models.interface import Model
+from lmfmri.models.vectors import VECTORS_FILE, WordVectors
 from lmfmri.store import Store, make_key
 
 UNTRAINED = "untrained:"
@@ -26,25 +27,31 @@ class Source:
     key: str
     family: str
     trained: bool
-    folder: Path | None = None
+    path: Path | None = None
     untrained_seed: int | None = None
 
     @property
     def n_bytes(self) -> int:
         """The size of the weights on disk."""
-        files = self.folder.glob(_WEIGHTS[0]) if self.folder else []
+        files = self.path.glob(_WEIGHTS[0]) if self.path else []
         return sum(file.stat().st_size for file in files)
 
     def load(self, device: str = "auto") -> Model:
-        if self.folder is None:
+        if self.path is None:
             return _BASELINES[self.family]()
+        if self.family == "glove":
+            return WordVectors(self.path if self.path.is_file() else self.path / VECTORS_FILE)
+        if self.family == "lstm":
+            from lmfmri.models.lstm import Lstm
+
+            return Lstm(self.path, device, self.untrained_seed)
         from lmfmri.models.transformer import Transformer
 
-        return Transformer(self.folder, device, self.untrained_seed)
+        return Transformer(self.path, device, self.untrained_seed)
 
 
 def resolve_model(store: Store, name: str) -> Source:
-    """Find a baseline, a folder or a hub model, downloading it if need be."""
+    """Find a baseline, a file or folder, or a hub model, downloading it if need be."""
     if name in _BASELINES:
         return Source(make_key("model", baseline=name), name, trained=False)
     original = name.removeprefix(UNTRAINED)
@@ -52,33 +59,44 @@ def resolve_model(store: Store, name: str) -> Source:
         raise InputError(f"{original} has no untrained twin, since it is not trained.")
     seed = 0 if original != name else None
     patterns = _DESCRIPTION + (_WEIGHTS if seed is None else [])
-    folder = Path(original).expanduser()
-    folder = folder.resolve() if folder.is_dir() else _download(original, patterns)
+    path = Path(original).expanduser()
+    path = path.resolve() if path.exists() else _download(original, patterns)
 
-    family, trained = _describe(name, folder)
-    if seed is None and not any(folder.glob(_WEIGHTS[0])):
+    family, trained = _describe(name, path)
+    if family == "glove":
+        if seed is not None:
+            raise InputError(f"{original} holds word vectors, whose untrained twin is `random`.")
+        files = [path if path.is_file() else path / VECTORS_FILE]
+    elif seed is None and not any(path.glob(_WEIGHTS[0])):
         raise InputError(
             f"Model {name} has no safetensors weights, and lmfmri loads no pickle. If you trust "
             "it, load it with transformers and give the folder that `save_pretrained` writes."
         )
-    files = sorted({file for pattern in patterns for file in folder.glob(pattern)})
+    else:
+        files = sorted({file for pattern in patterns for file in path.glob(pattern)})
     key = make_key("model", files=store.fingerprint(files), untrained_seed=seed)
-    return Source(key, family, trained and seed is None, folder, seed)
+    return Source(key, family, trained and seed is None, path, seed)
 
 
-def _describe(name: str, folder: Path) -> tuple[str, bool]:
-    """Return a folder's model family, and whether its weights have been trained."""
+def _describe(name: str, path: Path) -> tuple[str, bool]:
+    """Return a model's family, and whether its weights have been trained."""
+    if path.is_file():
+        if path.suffix.lower() not in (".txt", ".vec"):
+            raise InputError(f"Model {name} is a file. Give a folder, or word vectors as .txt.")
+        return "glove", True
+    if (path / CHECKPOINT_FILE).is_file():
+        checkpoint = json.loads((path / CHECKPOINT_FILE).read_bytes())
+        return checkpoint["family"], checkpoint["step"] > 0
     try:
-        config = json.loads((folder / "config.json").read_bytes())
+        config = json.loads((path / "config.json").read_bytes())
         family = config["model_type"]
     except (OSError, ValueError, KeyError):
         raise InputError(f"Model {name} has no config.json that gives a model_type.") from None
     if config.get("is_encoder_decoder"):
         raise InputError(f"Model {name} is an encoder-decoder; use a causal or a masked model.")
-    if not any(any(folder.glob(files)) for files in ("tokenizer.json", "vocab*", "*.model")):
+    if not any(any(path.glob(files)) for files in ("tokenizer.json", "vocab*", "*.model")):
         raise InputError(f"Model {name} has no tokenizer files.")
-    marker = folder / CHECKPOINT_FILE
-    return family, not marker.is_file() or json.loads(marker.read_bytes())["step"] > 0
+    return family, True
 
 
 def _download(name: str, patterns: list[str]) -> Path:

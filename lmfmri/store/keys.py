@@ -15,6 +15,7 @@ CODE_VERSIONS = {
     "files": 1,
     "loss": 1,
     "model": 1,
+    "pairs": 1,
     "result": 1,
     "shard": 1,
     "story": 1,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from lmfmri.data.simulate import simulate_corpus, simulate_study
 from lmfmri.errors import InputError
-from lmfmri.report.terminal import note
 from lmfmri.sweep import Corpus, Sweep, grid
+from lmfmri.terminal import note
 
 
 def demo_sweep(folder: Path) -> Sweep:
@@ -17,14 +17,20 @@ def demo_sweep(folder: Path) -> Sweep:
             simulate_study(folder)
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
-    small = {"width": 64, "vocabulary": 1500, "context": 32, "batch_size": 32, "dropout": 0.0}
-    gpt2 = grid(family="gpt2", epochs=2, learning_rate=3e-3, warmup=0.05, **small)
+    size = {"layers": 1, "width": 64, "vocabulary": 1500, "dropout": 0.0, "batch_size": 32}
+    transformer = size | {"context": 32, "learning_rate": 3e-3, "warmup": 0.05}
+    trainings = [
+        *grid(family="bert", epochs=3, **transformer),
+        *grid(family="gpt2", epochs=2, **transformer),
+        *grid(family="lstm", epochs=2, **size),
+        *grid(family="glove", epochs=10, **size),
+    ]
     return Sweep(
         name="demo on simulated data",
         study=folder / "study.yaml",
         corpus=Corpus(books=folder / "corpus", evaluation_bytes=30_000),
-        models=[*gpt2, "random", "word-rate"],
-        checkpoints=2,
+        models=[*trainings, "random", "word-rate"],
+        checkpoints=1,
         # These models are narrow, so they need less shrinkage than the paper's.
         alphas=(0.01, 0.1, 1, 10, 100, 1000),
     )

@@ -10,8 +10,8 @@ from lmfmri.data.study import load_study
 from lmfmri.data.subjects import Subject
 from lmfmri.errors import IncompleteSweepError, InputError
 from lmfmri.report.files import remove_map, write_map, write_scores
+from lmfmri.report.ranking import print_ranking
 from lmfmri.report.results import Result, load_results
-from lmfmri.report.terminal import note, print_ranking
 from lmfmri.report.tracking import log_results
 from lmfmri.store import Store
 from lmfmri.sweep.entries import Entry, trained_entry, untrained_entry
@@ -19,7 +19,7 @@ from lmfmri.sweep.plan import Plan, make_plan
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
 from lmfmri.sweep.settings import Sweep
 from lmfmri.sweep.summary import grid_warning, make_result
-from lmfmri.training.job import checkpoint_steps
+from lmfmri.terminal import note
 
 # Loading and running a model takes about this many times the size of its weights.
 _MODEL_MEMORY_FACTOR = 3
@@ -67,19 +67,17 @@ def run_sweep(sweep: Sweep, out: Path) -> list[Result]:
 def _train(runtime: Runtime, plan: Plan, failures: dict[str, str]) -> list[Entry]:
     store, sweep = plan.store, plan.sweep
     prepare_tokens(runtime, store, [job.tokens for job in plan.jobs])
-    steps = {job.key: checkpoint_steps(job.n_steps(store), sweep.checkpoints) for job in plan.jobs}
     work = {
-        job.key: (job, steps[job.key])
+        job.key: (job, plan.steps(job))
         for job in plan.jobs
-        if job.read_history(store).diverged_at is None
-        and not all(store.has(job.checkpoint_key(step)) for step in steps[job.key])
+        if job.read_history(store).diverged_at is None and not plan.is_trained(job)
     }
     errors = {}
     if work:
         runtime.start()
         from lmfmri.sweep.trials import run_trials
 
-        errors = run_trials(runtime, store, work, sweep.resources)
+        errors = run_trials(runtime, store, work, sweep)
 
     entries = []
     for job in plan.jobs:
@@ -88,7 +86,9 @@ def _train(runtime: Runtime, plan: Plan, failures: dict[str, str]) -> list[Entry
         elif job.key in errors:
             failures[job.settings.name] = errors[job.key]
         else:
-            entries.append(trained_entry(store, job, steps[job.key]))
+            entries.append(trained_entry(store, job, plan.steps(job)))
+            if entries[-1].step < job.n_steps(store):
+                note(f"{job.settings.name} was stopped early, at step {entries[-1].step}.")
         if sweep.untrained and store.has(job.checkpoint_key(0)):
             entries.append(untrained_entry(store, job))
     return entries

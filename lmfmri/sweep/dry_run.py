@@ -1,15 +1,134 @@
-"""What a sweep would do, without doing it."""
+"""What a sweep would do and need, without doing it. Sizes are estimates."""
 
+from lmfmri.actors.runtime import allowed_cpus
+from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES
+from lmfmri.corpus.splits import CorpusPlan
+from lmfmri.data.subjects import load_subject
 from lmfmri.models.sources import Source
-from lmfmri.report.terminal import print_table
+from lmfmri.sweep.entries import trained_entry
 from lmfmri.sweep.plan import Plan
+from lmfmri.terminal import print_table
+from lmfmri.training.job import Job
+from lmfmri.training.settings import Training
+
+_BYTES_PER_TOKEN = 4.3
+_BYTES_PER_WRITTEN_NUMBER = 12  # in GloVe's text format
+_PAIR_BYTES_PER_TOKEN = 24  # GloVe's counts, which grow more slowly than this on a large corpus
+_TYPICAL_FEATURES = 13 * 768
 
 
 def print_plan(plan: Plan) -> None:
-    rows = [[name, _state(plan, source)] for name, source in plan.sources.items()]
-    rows += [[job.settings.name, "to train"] for job in plan.jobs]
-    print_table(f"Sweep {plan.sweep.name}", ["model", "state"], rows)
+    resources, rows = plan.sweep.resources, []
+    for job in plan.jobs:
+        settings, passes = job.settings, _n_tokens(plan, job) * job.settings.epochs
+        sizes = [f"{_n_parameters(settings) / 1e6:,.1f} M", f"{passes / 1e6:,.1f} M"]
+        rows.append(
+            [settings.name, _job_state(plan, job), *sizes, f"{_memory(settings) / 1e9:.1f} GB"]
+        )
+    rows += [
+        [name, _model_state(plan, [source]), "", "", ""] for name, source in plan.sources.items()
+    ]
+
+    prepared = sum(map(plan.store.has, plan.subject_keys.values()))
+    gpus = "every visible GPU" if resources.gpus is None else f"{resources.gpus} GPUs"
+    share = "one GPU, if any" if resources.trial_gpus is None else f"{resources.trial_gpus:g} GPUs"
+    disk = _disk(plan)
+    lines = [
+        f"Study: {len(plan.subject_keys)} subjects ({prepared} prepared), "
+        f"{len(plan.study.channels):,} voxels, {len(plan.study.folds)} folds.",
+        f"Resources: {resources.cpus or allowed_cpus()} CPUs and {gpus}. A trial takes "
+        f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor up to "
+        f"{resources.memory_gb:g} GB.",
+        f"Disk when finished: about {sum(disk.values()) / 1e9:,.2f} GB ("
+        + ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in disk.items())
+        + ").",
+    ]
+    title = f"Sweep {plan.sweep.name}: {len(plan.jobs)} trials, {len(plan.sources)} other models"
+    headings = ["model", "state", "parameters", "tokens seen", "memory to train"]
+    print_table(title, headings, rows, "\n".join(lines))
 
 
-def _state(plan: Plan, source: Source) -> str:
-    return "features stored" if plan.stimulus.is_stored(plan.store, source) else "to do"
+def _is_tokenised(plan: Plan, job: Job) -> bool:
+    store = plan.store
+    return store.has(job.corpus.key) and all(map(store.has, job.tokens.shards(store)))
+
+
+def _job_state(plan: Plan, job: Job) -> str:
+    history = job.read_history(plan.store)
+    if history.diverged_at is not None:
+        return "diverged"
+    if not _is_tokenised(plan, job) or not plan.is_trained(job):
+        return "partly trained" if plan.store.has(job.state_key) else "to train"
+    return _model_state(
+        plan, list(trained_entry(plan.store, job, plan.steps(job)).sources.values())
+    )
+
+
+def _model_state(plan: Plan, sources: list[Source]) -> str:
+    store, keys = plan.store, plan.subject_keys
+    stored = all(map(store.has, keys.values())) and all(
+        store.has(plan.regression.shard_key(plan.stimulus.design_key(source), shard))
+        for name, key in keys.items()
+        for shard in load_subject(store, name, key).shards
+        for source in sources
+    )
+    return "stored" if stored else "to score"
+
+
+def _source_bytes(corpus: CorpusPlan) -> tuple[int, int]:
+    sizes = [sum(file.stat().st_size for file in part.files) for part in corpus.parts]
+    return sum(sizes[: corpus.n_book_parts]), sum(sizes[corpus.n_book_parts :])
+
+
+def _n_tokens(plan: Plan, job: Job) -> float:
+    if _is_tokenised(plan, job):
+        return len(job.tokens.stream(plan.store))
+    corpus = job.corpus.settings
+    books, wikipedia = _source_bytes(job.corpus)
+    scale = min(corpus.scale, books * (1 - 2 * corpus.held_out) / BOOK_BYTES["xlarge"])
+    sizes = {name: size * scale for name, size in BOOK_BYTES.items()}
+    sizes["wikipedia"] = min(wikipedia, WIKIPEDIA_BYTES * corpus.scale)
+    sizes["full"] = sizes["xlarge"] + sizes["wikipedia"]
+    return sizes[job.settings.corpus] / _BYTES_PER_TOKEN
+
+
+def _n_parameters(settings: Training) -> int:
+    table, square = settings.vocabulary * settings.width, settings.width**2
+    if settings.family == "glove":
+        return 2 * table
+    if settings.family == "lstm":
+        return 2 * table + 8 * square * settings.layers
+    return table + settings.context * settings.width + 12 * square * settings.layers
+
+
+def _memory(settings: Training) -> float:
+    """Weights, gradients and moments; then activations, of which attention maps are a large part."""
+    if settings.family == "glove":
+        return 8 * _n_parameters(settings)
+    tokens = settings.batch_size // settings.accumulation * settings.context
+    attention = 0 if settings.family == "lstm" else 12 * settings.heads * settings.context
+    return 20 * _n_parameters(settings) + tokens * settings.layers * (
+        80 * settings.width + attention
+    )
+
+
+def _disk(plan: Plan) -> dict[str, float]:
+    study, sweep = plan.study, plan.sweep
+    n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
+    n_scans, n_voxels = (
+        sum(run.n_scans for run in study.runs),
+        len(study.channels) * len(study.bold),
+    )
+    features = _TYPICAL_FEATURES * len(plan.sources)
+    text, weights = float(sum(_source_bytes(plan.corpus)) if plan.corpus else 0), 0.0
+    text += 2 * sum({job.tokens.tokenizer_key: _n_tokens(plan, job) for job in plan.jobs}.values())
+    for job in plan.jobs:
+        settings, size = job.settings, 4.0
+        if settings.family == "glove":
+            size = _BYTES_PER_WRITTEN_NUMBER / 2
+            text += min(_PAIR_BYTES_PER_TOKEN * _n_tokens(plan, job), 4 * settings.vocabulary**2)
+        weights += n_steps * size * _n_parameters(settings)
+        features += n_steps * (settings.layers + 1) * settings.width
+    n_scored = len(plan.sources) + n_steps * len(plan.jobs)
+    scores = 4 * n_scans * features + 5 * len(study.folds) * n_voxels * n_scored
+    return {"BOLD": 4 * n_scans * n_voxels, "text": text, "checkpoints": weights, "scores": scores}

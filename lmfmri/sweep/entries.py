@@ -24,7 +24,9 @@ class Entry:
 
 
 def trained_entry(store: Store, job: Job, steps: list[int]) -> Entry:
-    return _entry(store, job, job.settings.name, steps, job.read_history(store))
+    entry = _entry(store, job, job.settings.name, steps, job.read_history(store))
+    entry.params["stopped_early"] = entry.step < job.n_steps(store)
+    return entry
 
 
 def untrained_entry(store: Store, job: Job) -> Entry:

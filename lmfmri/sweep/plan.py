@@ -12,7 +12,7 @@ from lmfmri.errors import InputError
 from lmfmri.models.sources import Source, resolve_model
 from lmfmri.store import Store, make_key
 from lmfmri.sweep.settings import Resources, Sweep
-from lmfmri.training.job import Job
+from lmfmri.training.job import Job, checkpoint_steps, decision_steps
 from lmfmri.training.settings import Training
 
 
@@ -37,6 +37,20 @@ class Plan:
             stimulus=self.stimulus.description,
             ridge=[self.regression.alphas, self.regression.criterion],
         )
+
+    def steps(self, job: Job) -> list[int]:
+        """Return the steps to store and score, once the job's tokens are stored."""
+        n_steps = job.n_steps(self.store)
+        steps = set(checkpoint_steps(n_steps, self.sweep.checkpoints))
+        if not self.sweep.early_stopping:
+            return sorted(steps)
+        last = job.read_history(self.store).stopped_at
+        if last is None or self.store.has(job.checkpoint_key(n_steps)):
+            last = n_steps
+        return sorted(step for step in steps | decision_steps(n_steps) if step <= last)
+
+    def is_trained(self, job: Job) -> bool:
+        return all(self.store.has(job.checkpoint_key(step)) for step in self.steps(job))
 
 
 def make_plan(sweep: Sweep, store: Store, study: Study) -> Plan:

@@ -9,8 +9,8 @@ from lmfmri.corpus.tokens import TokenSet, prepare_shard, prepare_tokenizer
 from lmfmri.data.study import Study
 from lmfmri.data.subjects import Subject, load_subject, prepare_subject
 from lmfmri.errors import InputError
-from lmfmri.report.terminal import note
 from lmfmri.store import Store
+from lmfmri.terminal import note
 
 
 def prepare_subjects(

@@ -1,5 +1,6 @@
 """Loading a sweep from its script."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from lmfmri.sweep.settings import Sweep
 
 
 def load_sweep(script: Path) -> Sweep:
-    """Run a script, and return the one `Sweep` that it defines."""
+    """Run a script, and return the `sweep` that it defines."""
     if not script.is_file():
         raise InputError(f"The sweep script {script} does not exist.")
     if script.suffix != ".py":
@@ -18,5 +19,5 @@ def load_sweep(script: Path) -> Sweep:
     if not isinstance(sweep, Sweep):
         raise InputError(f"{script} must define `sweep = Sweep(...)`.")
     if "name" not in sweep.model_fields_set:
-        return sweep.model_copy(update={"name": script.stem})
+        return sweep.changed(name=re.sub(r"^\W|[^\w .-]", "_", script.stem))
     return sweep

@@ -66,6 +66,8 @@ class Sweep(Settings):
     """Whether each trained model's step 0 is also listed as a model, "untrained:NAME"."""
     checkpoints: Annotated[int, Field(ge=0, le=100)] = 0
     """How many log-spaced steps are scored between the first and the last."""
+    early_stopping: bool = False
+    """Stop the worse half of comparable trials after a quarter and after half of their steps."""
     context: Context = Context()
     alphas: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=250)] = PAPER_ALPHAS
     criterion: Criterion = "r"
@@ -78,6 +80,10 @@ class Sweep(Settings):
     @property
     def named_models(self) -> list[str]:
         return [model for model in self.models if isinstance(model, str)]
+
+    def changed(self, **values: Any) -> "Sweep":
+        """Return a validated copy with other values."""
+        return Sweep(**dict(self) | values)
 
     def main(self) -> None:
         """Hand the running script, with its arguments, to `lmfmri run`."""

@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -11,9 +12,10 @@ from ray import tune
 
 from lmfmri.actors.runtime import Runtime, describe_failure, use_threads
 from lmfmri.errors import InputError
-from lmfmri.report.terminal import progress
 from lmfmri.store import Store
-from lmfmri.sweep.settings import Resources
+from lmfmri.sweep.settings import Sweep
+from lmfmri.sweep.stopping import GroupedAsha
+from lmfmri.terminal import progress
 from lmfmri.training.job import Job
 from lmfmri.training.loop import train
 
@@ -28,8 +30,9 @@ _ENVIRONMENT = {
 }
 
 
-def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources) -> dict[str, str]:
+def run_trials(runtime: Runtime, store: Store, work: Work, sweep: Sweep) -> dict[str, str]:
     """Train until every listed checkpoint is stored, and return the failures by training key."""
+    resources, jobs = sweep.resources, {key: job for key, (job, _) in work.items()}
     gpus = float(runtime.gpus > 0) if resources.trial_gpus is None else resources.trial_gpus
     if gpus and not runtime.gpus:
         raise InputError(f"A trial asks for {gpus:g} of a GPU, but there is none.")
@@ -39,10 +42,11 @@ def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources)
     def needs(config: dict[str, Any]) -> Any:
         return {
             "cpu": cpus,
-            "gpu": 0 if work[config["key"]][0].settings.family == "glove" else gpus,
+            "gpu": 0 if jobs[config["key"]].settings.family == "glove" else gpus,
         }
 
     trial = tune.with_parameters(_trial, store=store, work=work, threads=cpus, gpu=gpus > 0)
+    scheduler = GroupedAsha(jobs) if sweep.early_stopping else None
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         progress(f"Training {len(work)} models", 100 * len(work)) as advance,
@@ -52,7 +56,7 @@ def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources)
         results: Any = tune.Tuner(
             tune.with_resources(trial, needs),
             param_space={"key": tune.grid_search(list(work))},
-            tune_config=tune.TuneConfig(reuse_actors=True),
+            tune_config=tune.TuneConfig(reuse_actors=True, scheduler=scheduler),
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
@@ -60,13 +64,21 @@ def run_trials(runtime: Runtime, store: Store, work: Work, resources: Resources)
                 callbacks=[_ShowProgress(advance)],
             ),
         ).fit()
-        return {r.config["key"]: describe_failure(r.error) for r in results if r.error}
+        ended = list(results)
+
+    for result in ended:
+        job, checkpoints = work[result.config["key"]]
+        history = job.read_history(store)
+        finished = store.has(job.checkpoint_key(max(checkpoints)))
+        if not (finished or result.error or history.diverged_at is not None):
+            job.write_history(store, replace(history, stopped_at=result.metrics["step"]))
+    return {r.config["key"]: describe_failure(r.error) for r in ended if r.error}
 
 
 def _trial(config: dict[str, Any], store: Store, work: Work, threads: int, gpu: bool) -> None:
     use_threads(threads)
     job, checkpoints = work[config["key"]]
-    for report in train(store, job, checkpoints, "auto" if gpu else "cpu"):
+    for report in train(store, job, checkpoints, "auto" if gpu else "cpu", threads):
         tune.report({"percent": 100 * report.step / report.n_steps, **vars(report)})
 
 

@@ -88,3 +88,8 @@ def checkpoint_steps(n_steps: int, n_between: int) -> list[int]:
     """Return step 0, up to `n_between` log-spaced steps, and the last."""
     between = np.geomspace(max(1, _FIRST_CHECKPOINT * n_steps), n_steps, n_between + 1)[:-1]
     return sorted({0, *np.rint(between).astype(int).tolist(), n_steps})
+
+
+def decision_steps(n_steps: int) -> set[int]:
+    """Return the steps at which early stopping may end a run. Each gets a checkpoint."""
+    return {math.ceil(n_steps / 4), math.ceil(n_steps / 2)} - {n_steps}

@@ -50,17 +50,18 @@ class Progress:
 
 
 def train(
-    store: Store, job: Job, checkpoints: Collection[int], device: str = "auto"
+    store: Store, job: Job, checkpoints: Collection[int], device: str = "auto", threads: int = 1
 ) -> Iterator[Progress]:
     """Train until the checkpoints of these steps are stored, yielding at each validation.
 
+    `threads` is for GloVe; PyTorch has its own setting.
     A run that diverges ends early, and its history says where.
     """
     missing = {step for step in checkpoints if not store.has(job.checkpoint_key(step))}
     if not missing:
         return
     n_steps = job.n_steps(store)
-    learner = _make_learner(store, job, n_steps, device)
+    learner = _make_learner(store, job, n_steps, device, threads)
     history = job.read_history(store)
     start, losses = _resume(store, job, learner, before=min(missing))
     evenly = (math.ceil(n_steps * n / _VALIDATIONS) for n in range(_VALIDATIONS + 1))
@@ -96,10 +97,16 @@ def train(
         store.remove(job.state_key)
 
 
-def _make_learner(store: Store, job: Job, n_steps: int, device: str) -> Learner:
+def _make_learner(store: Store, job: Job, n_steps: int, device: str, threads: int) -> Learner:
+    if job.settings.family == "glove":
+        from lmfmri.training.glove import GloveLearner
+
+        return GloveLearner.from_store(store, job, threads)
     from lmfmri.training.neural import NeuralLearner
 
-    return NeuralLearner.from_store(store, job, n_steps, device)
+    tokens = job.tokens
+    streams = (tokens.stream(store), tokens.validation(store))
+    return NeuralLearner(job.settings, tokens.tokenizer(store), *streams, n_steps, device)
 
 
 def _resume(store: Store, job: Job, learner: Learner, before: int) -> tuple[int, list[float]]:

@@ -10,13 +10,15 @@ import torch
 from tokenizers import Tokenizer
 
 from lmfmri.compute import FastProducts, resolve_device
-from lmfmri.corpus.splits import held_out_texts
-from lmfmri.corpus.tokens import TokenStream, encode
-from lmfmri.store import Store
-from lmfmri.training.job import Job, steps_per_epoch
+from lmfmri.corpus.tokens import TokenStream
+from lmfmri.training.job import steps_per_epoch
 from lmfmri.training.loop import State
-from lmfmri.training.recipes import RECIPES
+from lmfmri.training.lstm import LstmRecipe
+from lmfmri.training.recipe import Recipe
 from lmfmri.training.settings import Training
+from lmfmri.training.transformers import BertRecipe, Gpt2Recipe
+
+RECIPES: dict[str, type[Recipe]] = {"lstm": LstmRecipe, "gpt2": Gpt2Recipe, "bert": BertRecipe}
 
 
 class NeuralLearner:
@@ -37,13 +39,6 @@ class NeuralLearner:
         torch.manual_seed(settings.seed)
         self.recipe = RECIPES[settings.family](settings, tokenizer).to(self._device)
         self._optimizer = self.recipe.make_optimizer()
-
-    @classmethod
-    def from_store(cls, store: Store, job: Job, n_steps: int, device: str) -> "NeuralLearner":
-        tokenizer = job.tokens.tokenizer(store)
-        texts = held_out_texts(store, job.corpus.key, "validation")
-        validation = TokenStream([np.concatenate(list(encode(tokenizer, job.tokens.kind, texts)))])
-        return cls(job.settings, tokenizer, job.tokens.stream(store), validation, n_steps, device)
 
     def advance(self, step: int) -> float:
         settings, recipe = self._settings, self.recipe

@@ -1,7 +1,5 @@
-"""What differs between the neural families: network, batches, loss, optimiser and files."""
+"""The recipes of GPT-2 and BERT, on the networks of `transformers`."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,44 +10,14 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from lmfmri.corpus.tokenizer import END_OF_TEXT
+from lmfmri.corpus.tokenizer import BERT_TOKENS, END_OF_TEXT
 from lmfmri.corpus.tokens import TokenStream
 from lmfmri.training.head import head_loss
 from lmfmri.training.job import tokens_per_sequence
+from lmfmri.training.recipe import Recipe
 from lmfmri.training.settings import Training
 
-
-class Recipe(torch.nn.Module, ABC):
-    """All that training changes is a parameter or a buffer, and so is saved for resuming."""
-
-    def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
-        super().__init__()
-        self.settings, self.tokenizer = settings, tokenizer
-        self.ids = tokenizer.get_vocab()
-
-    @abstractmethod
-    def make_optimizer(self) -> torch.optim.Optimizer: ...
-
-    @abstractmethod
-    def decay(self, progress: float) -> float:
-        """Return the learning rate's factor when this share of the steps has been taken."""
-
-    def start_epoch(self, epoch: int, validate: Callable[[], float]) -> None:
-        """Prepare for an epoch's first step."""
-
-    @abstractmethod
-    def batch(self, stream: TokenStream, epoch: int, position: int) -> NDArray[np.int64]:
-        """Return the (sequences, tokens) ids of an epoch's step."""
-
-    @abstractmethod
-    def loss(self, ids: Tensor, rows: slice) -> Tensor:
-        """Return the mean loss of `ids`, which are these rows of a batch."""
-
-    @abstractmethod
-    def held_out_loss(self, stream: TokenStream, device: torch.device) -> float: ...
-
-    @abstractmethod
-    def export(self, folder: Path) -> None: ...
+_MASKED_SHARE = 0.15
 
 
 class _TransformerRecipe(Recipe):
@@ -96,7 +64,7 @@ def _order(seed: int, epoch: int, n_sequences: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, epoch]).permutation(n_sequences)
 
 
-class Gpt2(_TransformerRecipe):
+class Gpt2Recipe(_TransformerRecipe):
     """Each sequence follows the start token, as each window does when the model is scored."""
 
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
@@ -125,4 +93,44 @@ class Gpt2(_TransformerRecipe):
         return head_loss(hidden.flatten(0, 1), self.network.lm_head.weight, None, ids.flatten())
 
 
-RECIPES: dict[str, Callable[[Training, Tokenizer], Recipe]] = {"gpt2": Gpt2}
+class BertRecipe(_TransformerRecipe):
+    """15% of each sequence becomes the mask token, and there is no next-sentence task."""
+
+    def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
+        from transformers import BertConfig, BertForMaskedLM
+
+        super().__init__(settings, tokenizer)
+        self.special_tokens = {f"{name}_token": token for name, token in BERT_TOKENS.items()}
+        sizes: dict[str, Any] = {
+            "vocab_size": len(self.ids),
+            "max_position_embeddings": settings.context,
+            "hidden_size": settings.width,
+            "intermediate_size": 4 * settings.width,
+            "num_hidden_layers": settings.layers,
+            "num_attention_heads": settings.heads,
+            "hidden_dropout_prob": settings.dropout,
+            "attention_probs_dropout_prob": settings.dropout,
+            "pad_token_id": self.ids[BERT_TOKENS["pad"]],
+        }
+        self.network = BertForMaskedLM(BertConfig(**sizes))
+
+    def mask(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the network's input, the (sequences, masks) positions hidden, and their ids."""
+        n_masks = max(1, round(_MASKED_SHARE * ids.shape[1]))
+        at = 1 + torch.rand(ids.shape, device=ids.device).topk(n_masks, dim=1).indices
+        first, last = (self._column(ids, BERT_TOKENS[name]) for name in ("cls", "sep"))
+        inputs = torch.hstack([first, ids, last])
+        return inputs.scatter(1, at, self.ids[BERT_TOKENS["mask"]]), at, inputs.gather(1, at)
+
+    def loss(self, ids: Tensor, rows: slice) -> Tensor:
+        inputs, at, targets = self.mask(ids)
+        bert, head = self.network.bert, self.network.cls.predictions
+
+        # Past the last attention, positions no longer mix, so only the masked ones are computed.
+        def keep_masked(module: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(states.take_along_dim(at[..., None], dim=1) for states in args)
+
+        with bert.encoder.layer[-1].attention.output.register_forward_pre_hook(keep_masked):
+            hidden = head.transform(bert(inputs).last_hidden_state)
+        decoder = head.decoder
+        return head_loss(hidden.flatten(0, 1), decoder.weight, decoder.bias, targets.flatten())

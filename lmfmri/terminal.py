@@ -1,6 +1,5 @@
-"""Notes, progress and the ranked table. Users' names are shown as text, never as markup."""
+"""Notes, progress and tables. Users' names are shown as text, never as markup."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,8 +8,6 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
-
-from lmfmri.report.results import Result
 
 _LOG_EVERY_SECONDS = 30
 
@@ -63,34 +60,3 @@ def print_table(title: str, headings: list[str], rows: list[list[str]], caption:
     console.print(table)
     if caption:
         console.print(caption, soft_wrap=True)
-
-
-def print_ranking(results: list[Result]) -> None:
-    def cell(value: float, form: str, mark: str = "") -> str:
-        return "" if math.isnan(value) else format(value, form) + mark
-
-    rows = [
-        [
-            result.model,
-            cell(result.brain_score, ".4f"),
-            cell(result.standard_error, ".4f"),
-            cell(result.metrics["perplexity"], ",.1f", "*" * result.metrics["masked"]),
-            cell(result.metrics["bits_per_byte"], ".3f"),
-        ]
-        for result in results
-    ]
-    first = results[0]
-    title = f"Brain scores over {len(first.scores)} subjects"
-    title += " (SIMULATED data)" * first.simulated
-    caption = "SE is over subjects and holds for this story."
-    texts = {"test": "the corpus's test split", "story": "the story"}
-    used = [
-        text
-        for name, text in texts.items()
-        if any(r.metrics["perplexity_text"] == name for r in results)
-    ]
-    if used:
-        caption += f" Perplexity is per token of {' or '.join(used)}."
-    if any(result.metrics["masked"] for result in results):
-        caption += " * Masked perplexity, not comparable with the others."
-    print_table(title, ["model", "brain score", "SE", "perplexity", "bits/byte"], rows, caption)

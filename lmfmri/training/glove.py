@@ -1,0 +1,144 @@
+"""GloVe's fit by AdaGrad, with the update of Stanford's program.
+
+Minimises the sum over pairs of `f(x) (w_i . c_j + b_i + b_j - log x)^2 / 2`, where `x` is the
+pair's count and `f(x) = min(1, x / 10)^0.75`. Blocks that share no word run side by side, so the
+result does not depend on the number of threads.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfmri.corpus.tokenizer import END_OF_TEXT
+from lmfmri.models.vectors import VECTORS_FILE, write_vectors
+from lmfmri.store import Store, make_key
+from lmfmri.training.cooccurrence import count_pairs, map_blocks
+from lmfmri.training.job import Job
+from lmfmri.training.loop import State
+from lmfmri.training.settings import Training
+
+Blocks = list[list[NDArray[Any]]]
+
+X_MAX, POWER = 10.0, 0.75
+_MAX_GRADIENT = 100.0
+
+
+class GloveLearner:
+    """A step is an epoch. `weights` and `squares` are (word or context, vocabulary, width)."""
+
+    def __init__(
+        self, settings: Training, words: list[str], pairs: Blocks, validation: Blocks, threads: int
+    ) -> None:
+        self._settings, self._words, self._threads = settings, words, threads
+        self._pairs, self._validation = pairs, validation
+        rng, shape = np.random.default_rng(settings.seed), (2, len(words), settings.width)
+        self.weights = (rng.random(shape, np.float32) - 0.5) / settings.width
+        self.biases = (rng.random(shape[:2], np.float32) - 0.5) / settings.width
+        self._squares, self._bias_squares = np.ones_like(self.weights), np.ones_like(self.biases)
+
+    @classmethod
+    def from_store(cls, store: Store, job: Job, threads: int) -> "GloveLearner":
+        tokens, window = job.tokens, job.settings.context
+        vocabulary = tokens.tokenizer(store).get_vocab()
+        key = make_key("pairs", tokens=tokens.tokenizer_key, window=window)
+        if not store.has(key):
+            with store.publish(key) as draft:
+                draft.mkdir()
+                streams = {"train": tokens.stream(store), "validation": tokens.validation(store)}
+                for name, stream in streams.items():
+                    separator = vocabulary[END_OF_TEXT]
+                    count_pairs(draft / name, stream, len(vocabulary), window, separator, threads)
+        blocks = (map_blocks(store.path(key) / name) for name in ("train", "validation"))
+        return cls(job.settings, sorted(vocabulary, key=vocabulary.__getitem__), *blocks, threads)
+
+    def advance(self, step: int) -> float:
+        n, rng = len(self._pairs), np.random.default_rng([self._settings.seed, step])
+        rate, cost = np.float32(self._settings.learning_rate), 0.0
+        arrays = (self.weights, self._squares, self.biases, self._bias_squares)
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            for shift in rng.permutation(n):
+                blocks = [self._pairs[group][(group + shift) % n] for group in range(n)]
+                cost += sum(pool.map(lambda block: _fit_block(block, *arrays, rate), blocks))
+        return cost / sum(len(block) for row in self._pairs for block in row)
+
+    def validate(self) -> float:
+        """Return the weighted variance of the error on the validation text's pairs.
+
+        That text is shorter, which lowers every log count alike; a variance ignores this.
+        """
+        blocks = (block for row in self._validation for block in row)
+        weight, first, second = sum(_moments(b, self.weights, self.biases) for b in blocks)
+        return float(second / weight - (first / weight) ** 2)
+
+    def state(self) -> State:
+        return {
+            name: getattr(self, name) for name in ("weights", "biases", "_squares", "_bias_squares")
+        }
+
+    def restore(self, state: State) -> None:
+        vars(self).update(state)
+
+    def export(self, folder: Path) -> None:
+        write_vectors(folder / VECTORS_FILE, self._words, self.weights.sum(axis=0))
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[float, float]:
+    """Return a pair's error and its weight."""
+    word, context = weights[0, pair["word"]], weights[1, pair["context"]]
+    product = np.float32(0)
+    for k in range(len(word)):
+        product += word[k] * context[k]
+    error = product + biases[0, pair["word"]] + biases[1, pair["context"]] - np.log(pair["count"])
+    return error, min(1.0, pair["count"] / X_MAX) ** POWER
+
+
+@numba.njit(
+    nogil=True, cache=True, fastmath={"afn", "arcp", "contract", "ninf", "nsz"}, error_model="numpy"
+)
+def _fit_block(
+    pairs: NDArray[Any],
+    weights: NDArray[Any],
+    squares: NDArray[Any],
+    biases: NDArray[Any],
+    bias_squares: NDArray[Any],
+    rate: np.float32,
+) -> float:
+    cost, limit = 0.0, np.float32(_MAX_GRADIENT)
+    for pair in pairs:
+        i, j = pair["word"], pair["context"]
+        error, weight = _error(pair, weights, biases)
+        cost += 0.5 * weight * error * error
+        slope = np.float32(weight * error)
+        word, context, word_squares, context_squares = (
+            weights[0, i],
+            weights[1, j],
+            squares[0, i],
+            squares[1, j],
+        )
+        for k in range(len(word)):
+            to_word = rate * min(max(slope * context[k], -limit), limit)
+            to_context = rate * min(max(slope * word[k], -limit), limit)
+            word[k] -= to_word / np.sqrt(word_squares[k])
+            context[k] -= to_context / np.sqrt(context_squares[k])
+            word_squares[k] += to_word * to_word
+            context_squares[k] += to_context * to_context
+        for side, index in ((0, i), (1, j)):
+            biases[side, index] -= slope / np.sqrt(bias_squares[side, index])
+            bias_squares[side, index] += slope * slope
+    return cost
+
+
+@numba.njit(nogil=True, cache=True)
+def _moments(pairs: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> NDArray[Any]:
+    sums = np.zeros(3)
+    for pair in pairs:
+        error, weight = _error(pair, weights, biases)
+        for power in range(3):
+            sums[power] += weight * error**power
+    return sums

@@ -1,0 +1,17 @@
+"""Architecture and depth: each family with 1, 2 and 4 layers, trained and untrained."""
+
+from lmfmri.sweep import PAPER_CONTEXT, Corpus, Sweep, grid
+
+sweep = Sweep(
+    study="data/lpp/study.yaml",
+    corpus=Corpus(books="data/gutenberg", wikipedia="data/wikipedia"),
+    models=[
+        *grid(family=["bert", "gpt2", "lstm", "glove"], layers=[4, 2, 1]),
+        "random",
+        "word-rate",
+    ],
+    context=PAPER_CONTEXT,
+)
+
+if __name__ == "__main__":
+    sweep.main()

@@ -1,0 +1,18 @@
+"""Training corpus: GloVe and a two-layer LSTM on Wikipedia and on ever more books."""
+
+from lmfmri.sweep import PAPER_CONTEXT, Corpus, Sweep, grid
+
+sweep = Sweep(
+    study="data/lpp/study.yaml",
+    corpus=Corpus(books="data/gutenberg", wikipedia="data/wikipedia"),
+    models=grid(
+        family=["lstm", "glove"],
+        corpus=["full", "xlarge", "large", "medium", "small", "wikipedia"],
+        layers=2,
+    ),
+    untrained=False,
+    context=PAPER_CONTEXT,
+)
+
+if __name__ == "__main__":
+    sweep.main()

@@ -1,0 +1,14 @@
+"""Published models and their untrained twins. To add GloVe, list the path of its .txt file."""
+
+from lmfmri.sweep import PAPER_CONTEXT, Sweep
+
+published = ["openai-community/gpt2", "google-bert/bert-base-uncased"]
+
+sweep = Sweep(
+    study="data/lpp/study.yaml",
+    models=[*published, *(f"untrained:{name}" for name in published), "random", "word-rate"],
+    context=PAPER_CONTEXT,
+)
+
+if __name__ == "__main__":
+    sweep.main()
