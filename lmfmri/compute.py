@@ -44,6 +44,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         _HAS_ONEDNN
         and x.is_cpu
+        and not torch.is_autocast_enabled("cpu")
         and x.ndim >= 2 == weight.ndim
         and x.dtype == weight.dtype == torch.float32
         and x.numel() * weight.shape[0] >= _ONEDNN_FROM
@@ -80,6 +81,11 @@ class FastProducts(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if func is torch.nn.functional.scaled_dot_product_attention and torch.is_autocast_enabled(
+            "cpu"
+        ):
+            with torch.autocast("cpu", enabled=False):  # a CPU's attention is quicker in float32
+                return func(*(part.float() for part in args[:3]), *args[3:], **kwargs or {})
         operands: tuple[Any, ...] = ()
         if func is torch.nn.functional.linear and not kwargs:
             operands = (*args, None)[:3]

@@ -43,6 +43,7 @@ def test_labels_are_joined_as_ordinary_text(labels, text):
         ("age six years", "Age 6, years", "Age six, years", [("six", "6")]),
         ("go on", "CHAPTER I. Go on. The end.", "Go on.", [("", "CHAPTER I"), ("", "The end")]),
         ("it ends we go", "It ends here. We go.", "It ends. We go.", [("", "here")]),
+        ("what 's up", "What is up?", "What's up?", [("s", "is")]),
         ("hi , you !", "Hi, you!", "Hi, you!", []),
     ],
 )

@@ -23,6 +23,7 @@ _ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors, which saves most page faults
 }
 _MAX_TEMP_PATH = 25  # Ray adds some 80 bytes, and a socket's path may have 107
 

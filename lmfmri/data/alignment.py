@@ -60,9 +60,12 @@ def _clings(before: str, label: str, after: str, *, quote_opens: bool) -> tuple[
         return not quote_opens, quote_opens
     if not _PIECE.search(label):
         return label[0] in ",.;:!?…)]”»", label[-1] in "([“‘«¿¡"
+    return _is_clitic(label), label[-1] in _APOSTROPHES and label[:-1].casefold() in _ELIDED
+
+
+def _is_clitic(label: str) -> bool:
     plain = label.casefold().replace("’", "'")
-    clitic = plain == "n't" or (plain[0] == "'" and plain[1:] in _CLITICS)
-    return clitic, plain[-1] == "'" and plain[:-1] in _ELIDED
+    return plain == "n't" or (plain[0] == "'" and plain[1:] in _CLITICS)
 
 
 def _core(label: str) -> Span:
@@ -109,6 +112,8 @@ def align_transcript(labels: list[str], transcript: str) -> Aligned:
             between += " "
         elif parts and cursor == 0 < stop and not _UNSPACED.match(token):
             between = " " + between  # the transcript begins, after words that it lacks
+        if index in slot_of and index not in matched and _is_clitic(label):
+            between = between.rstrip() + label[: _core(label)[0]]
         spans.append((length + len(between), length + len(between) + len(token)))
         parts += [between, token]
         cursor, length = stop, spans[-1][1]

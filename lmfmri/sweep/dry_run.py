@@ -37,8 +37,8 @@ def print_plan(plan: Plan) -> None:
         f"Study: {len(plan.subject_keys)} subjects ({prepared} prepared), "
         f"{len(plan.study.channels):,} voxels, {len(plan.study.folds)} folds.",
         f"Resources: {resources.cpus or allowed_cpus()} CPUs and {gpus}. A trial takes "
-        f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor up to "
-        f"{resources.memory_gb:g} GB.",
+        f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor "
+        f"up to {resources.memory_gb:g} GB.",
         f"Disk when finished: about {sum(disk.values()) / 1e9:,.2f} GB ("
         + ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in disk.items())
         + ").",
@@ -102,7 +102,7 @@ def _n_parameters(settings: Training) -> int:
 
 
 def _memory(settings: Training) -> float:
-    """Weights, gradients and moments; then activations, of which attention maps are a large part."""
+    """Weights, gradients and moments; then activations and attention maps."""
     if settings.family == "glove":
         return 8 * _n_parameters(settings)
     tokens = settings.batch_size // settings.accumulation * settings.context

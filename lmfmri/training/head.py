@@ -51,17 +51,22 @@ class _HeadLoss(torch.autograd.Function):
         for start in range(0, len(hidden), n_rows):
             rows = slice(start, start + n_rows)
             x, wanted = hidden[rows].to(dtype), targets[rows]
-            in_tile, tile_of = (wanted % n_columns)[:, None], wanted // n_columns
+            in_tile, tile_of = (wanted % n_columns)[:, None], (wanted // n_columns)[:, None]
             exponentials, peaks, sums, picked = [], [], [], []
-            for tile, tile_bias in zip(tiles, biases, strict=True):
-                logits = linear(x, tile, tile_bias).to(weight.dtype)
-                picked.append(logits.gather(1, in_tile.clamp(max=len(tile) - 1)))
+            for n, (tile, tile_bias) in enumerate(zip(tiles, biases, strict=True)):
+                logits, place = linear(x, tile, tile_bias), in_tile.clamp(max=len(tile) - 1)
                 peaks.append(logits.amax(dim=1, keepdim=True))
+                # The target is taken out and kept in full precision, so that 1 - p stays accurate.
+                picked.append(logits.gather(1, place))
+                logits.scatter_(1, place, picked[-1].masked_fill(tile_of == n, -torch.inf))
                 sums.append(logits.sub_(peaks[-1]).exp_().sum(dim=1, keepdim=True))
                 if with_gradients:
-                    exponentials.append(logits.to(dtype))
-            peak, logit = torch.hstack(peaks), torch.hstack(picked).gather(1, tile_of[:, None])
-            normaliser = (peak + torch.hstack(sums).log()).logsumexp(dim=1, keepdim=True)
+                    exponentials.append(logits)
+            peak, mass, picks = (
+                torch.hstack(each).to(weight.dtype) for each in (peaks, sums, picked)
+            )
+            logit = picks.gather(1, tile_of)
+            normaliser = torch.hstack([logit, peak + mass.log()]).logsumexp(dim=1, keepdim=True)
             total += (normaliser - logit).sum()
             if not with_gradients:
                 continue
@@ -71,13 +76,10 @@ class _HeadLoss(torch.autograd.Function):
             factors = (peak - normaliser).exp() / len(hidden)
             x_exact, miss = (
                 hidden[rows].to(weight.dtype),
-                (logit - normaliser).expm1() / len(hidden),
+                -(factors * mass).sum(dim=1, keepdim=True),
             )
             for n, (at, tile) in enumerate(zip(columns, tiles, strict=True)):
                 others, factor = exponentials[n], factors[:, n, None]
-                # The target's own term, p - 1, is added below in full precision.
-                place = in_tile.clamp(max=len(tile) - 1)
-                others.scatter_(1, place, others.gather(1, place) * (tile_of != n)[:, None])
                 d_hidden[rows].addcmul_(linear(others, tile.T), factor)
                 change = linear(others.T, (x_exact * factor).to(dtype).T)
                 d_weight[at] = change if start == 0 else d_weight[at].add_(change)

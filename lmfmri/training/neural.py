@@ -94,5 +94,5 @@ class NeuralLearner:
     @contextmanager
     def _precision(self) -> Iterator[None]:
         mixed = self._settings.precision == "bfloat16"
-        with torch.autocast(self._device.type, torch.bfloat16) if mixed else FastProducts():
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=mixed), FastProducts():
             yield
