@@ -7,6 +7,9 @@ from itertools import islice
 import numpy as np
 import yaml
 
+from lmfmri.corpus.parts import prepare_part
+from lmfmri.corpus.splits import split_corpus
+from lmfmri.corpus.tokens import prepare_shard, prepare_tokenizer
 from lmfmri.data.simulate import Language
 from lmfmri.data.story import make_story
 from lmfmri.data.timings import Timings
@@ -90,3 +93,13 @@ def make_tiny_model(folder, kind, positions=16, **config):
     model = loader.from_config(transformers.AutoConfig.for_model(kind, **sizes | config))
     model.save_pretrained(folder)
     return folder
+
+
+def prepare_tokens_here(store, tokens, stimuli=()):
+    """Run the corpus stages in this process."""
+    for part in tokens.corpus.parts:
+        prepare_part(store, part, stimuli)
+    split_corpus(store, tokens.corpus)
+    prepare_tokenizer(store, tokens)
+    for key, rows in tokens.shards(store).items():
+        prepare_shard(store, tokens, key, rows)

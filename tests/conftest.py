@@ -5,6 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from builders import make_tiny_model, write_study
+from file_server import FileServer
+
+from lmfmri.data.simulate import simulate_corpus
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)  # tests never write to a developer's own server
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -61,3 +64,15 @@ def shared_ray():
         runtime.start()
         yield runtime
     assert not sys.modules["ray"].is_initialized()
+
+
+@pytest.fixture(scope="session")
+def books(tmp_path_factory):
+    """Twenty simulated documents of about 2,000 words."""
+    return simulate_corpus(tmp_path_factory.mktemp("books"), n_documents=20, n_sentences=300)
+
+
+@pytest.fixture
+def server():
+    with FileServer() as running:
+        yield running

@@ -52,6 +52,11 @@ def test_it_is_labelled_as_simulated_and_writes_nowhere_else(demo):
     assert sorted(path.name for path in demo.out.parent.iterdir()) == ["my results", "trace"]
 
 
+def test_all_four_families_are_trained_beside_their_twins(demo):
+    families = demo.scores.groupby("family").trained.agg(set).to_dict()
+    assert [families[name] for name in ("glove", "lstm", "gpt2", "bert")] == [{False, True}] * 4
+
+
 def test_training_lowers_perplexity_and_finds_the_planted_regions(demo):
     means = demo.scores.groupby("model")[["brain_score", "perplexity"]].mean()
     assert means.perplexity[MODEL] < means.perplexity[f"untrained:{MODEL}"] / 20
