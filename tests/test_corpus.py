@@ -56,7 +56,7 @@ def test_boilerplate_is_stripped(tmp_path):
 def test_real_books_and_articles(real_data):
     books = texts_of(real_data / "gutenberg")
     assert len(books) == 15
-    assert not [book[:50] for book in books if re.search("(?i)gutenberg.(tm|org)|ebook|Ã", book)]
+    assert not [book[:50] for book in books if re.search(r"(?i)gutenberg.(tm|org)|\bebook|Ã", book)]
     assert 2.3e6 < sum(len(book.split()) for book in books) < 2.5e6
     assert 115 < len(texts_of(real_data / "wikitext2")) < 130
 

@@ -33,7 +33,7 @@ def test_a_diverged_trial_is_reported_and_the_others_go_on(study, books, tmp_pat
 
     capsys.readouterr()
     api.run(sweep.changed(models=[*sweep.models, "random"]), tmp_path, dry_run=True)
-    states = re.findall(r"diverged|stored|to score|to train", capsys.readouterr().out)
+    states = re.findall(r"diverged|stored|to score|(?<!memory )to train", capsys.readouterr().out)
     assert states == ["diverged", "stored", "to score"]
 
     (again,) = api.score(study, scores.checkpoint[0], tmp_path / "elsewhere")
