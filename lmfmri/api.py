@@ -75,15 +75,50 @@ def fetch(
     name: str,
     to: str | Path | None = None,
     *,
+    language: str | None = None,
+    subjects: Sequence[str] = (),
     size_mb: float | None = None,
     mirror: str | None = None,
 ) -> Path:
-    """Download a corpus into `to`, by default data/NAME, and return that folder. It resumes."""
-    from lmfmri.corpus.fetch import fetch_corpus
+    """Download into `to`, by default data/NAME. Returns a study's YAML file or a corpus's folder.
 
+    `language` and `subjects` are for studies, and `size_mb` for corpora. Calling again resumes.
+    """
+    from lmfmri.corpus.fetch import CORPORA, fetch_corpus
+    from lmfmri.data.datasets import STUDIES, fetch_study
+
+    if name not in STUDIES and name not in CORPORA:
+        known = ", ".join([*STUDIES, *CORPORA])
+        raise InputError(f"There is nothing named {name!r} to fetch. Try {known}.")
+    if size_mb is not None if name in STUDIES else language or subjects:
+        raise InputError(
+            "A language and subjects can be chosen for a study, and a size for a corpus."
+        )
     folder = _folder(Path("data", name) if to is None else to)
-    fetch_corpus(name, folder, size_mb, mirror)
+    try:
+        if name in STUDIES:
+            return fetch_study(name, folder, language, subjects, mirror)
+        fetch_corpus(name, folder, size_mb, mirror)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
     return folder
+
+
+def report(
+    out: str | Path,
+    *,
+    correction: str | None = None,
+    level: float | None = None,
+    contrasts: Sequence[tuple[str, str]] = (),
+) -> Path:
+    """Rebuild the tables, maps, figures, HTML page and MLflow view of a folder from its store.
+
+    The other arguments replace those of the sweep's `Statistics`. Returns the page.
+    """
+    from lmfmri.report.views import rebuild_views
+
+    given = {"correction": correction, "level": level, "contrasts": contrasts or None}
+    return rebuild_views(_folder(out), {k: v for k, v in given.items() if v is not None})
 
 
 def ui(out: str | Path, port: int = UI_PORT) -> None:

@@ -45,7 +45,7 @@ def run(
 
 @app.command()
 def score(
-    study: Annotated[Path, Argument(help="A study.yaml.")],
+    study: Annotated[Path, Argument(help="A study.yaml, or a BIDS folder.")],
     model: Annotated[
         list[str],
         Option(
@@ -60,6 +60,9 @@ def score(
     ] = None,
     context_tokens: Annotated[int, Option(help="The longest window that a model reads.")] = 512,
     criterion: Annotated[str, Option(help="The score that chooses alpha: r or r2.")] = "r",
+    voxels: Annotated[
+        str, Option(help="The voxels of a brain score: srm25, srm25-all-runs, all, or a mask file.")
+    ] = "srm25",
     actors: Annotated[int | None, Option(help="By default, one per GPU or CPU.")] = None,
     memory_gb: Annotated[float | None, Option(help="Each actor's budget; by default, 4.")] = None,
 ) -> None:
@@ -67,20 +70,43 @@ def score(
     given = {"actors": actors, "memory_gb": memory_gb}
     resources = {key: value for key, value in given.items() if value is not None}
     context = {"sentences": context_sentences, "tokens": context_tokens}
-    api.score(study, model, out, context=context, criterion=criterion, resources=resources)
+    api.score(
+        study, model, out, context=context, criterion=criterion, voxels=voxels, resources=resources
+    )
 
 
 @app.command()
 def fetch(
-    name: Annotated[str, Argument(help="gutenberg, wikipedia or wikitext2.")],
+    name: Annotated[
+        str,
+        Argument(
+            help="A study: lpp, lpp-average, alice. A corpus: gutenberg, wikipedia, wikitext2."
+        ),
+    ],
     to: Annotated[str | None, Option(metavar="DIR", help="By default, data/NAME.")] = None,
+    language: Annotated[str | None, Option(help="For lpp: english, french or chinese.")] = None,
+    subject: Annotated[list[str] | None, Option(help="Only this one. Repeat it for more.")] = None,
     size_mb: Annotated[
-        float | None, Option(help="Stop after this much. By default, what the paper's sets need.")
+        float | None,
+        Option(help="Stop a corpus after this much. By default, what the paper's sets need."),
     ] = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="Use this host instead.")] = None,
 ) -> None:
-    """Download a training corpus. Running it again resumes."""
-    api.fetch(name, to, size_mb=size_mb, mirror=mirror)
+    """Download a study or a training corpus. Running it again resumes."""
+    api.fetch(name, to, language=language, subjects=subject or (), size_mb=size_mb, mirror=mirror)
+
+
+@app.command()
+def report(
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    correction: Annotated[str | None, Option(help="bonferroni, fdr or permutation.")] = None,
+    level: Annotated[float | None, Option(help="The corrected significance level.")] = None,
+    contrast: Annotated[
+        tuple[str, str] | None, Option(metavar="A B", help="Also test model A minus model B.")
+    ] = None,
+) -> None:
+    """Rebuild a folder's report, maps and tables."""
+    api.report(folder, correction=correction, level=level, contrasts=[contrast] if contrast else [])
 
 
 @app.command()

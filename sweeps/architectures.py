@@ -11,6 +11,7 @@ sweep = Sweep(
         "word-rate",
     ],
     context=PAPER_CONTEXT,
+    voxels="srm25-all-runs",
 )
 
 if __name__ == "__main__":

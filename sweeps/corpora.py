@@ -12,6 +12,7 @@ sweep = Sweep(
     ),
     untrained=False,
     context=PAPER_CONTEXT,
+    voxels="srm25-all-runs",
 )
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ sweep = Sweep(
     models=grid(family=["bert", "gpt2", "lstm", "glove"], layers=2),
     checkpoints=8,
     context=PAPER_CONTEXT,
+    voxels="srm25-all-runs",
 )
 
 if __name__ == "__main__":

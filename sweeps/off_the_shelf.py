@@ -8,6 +8,7 @@ sweep = Sweep(
     study="data/lpp/study.yaml",
     models=[*published, *(f"untrained:{name}" for name in published), "random", "word-rate"],
     context=PAPER_CONTEXT,
+    voxels="srm25-all-runs",
 )
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class FileServer(ThreadingHTTPServer):
@@ -20,8 +21,31 @@ class FileServer(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        data = self.server.files.get(unquote(self.path))
+        self.send_response(404 if data is None else 200)
+        self.send_header("Content-Length", str(len(data or b"")))
+        self.end_headers()
+
+    def _listing(self):
+        """Answer as S3's ListObjectsV2 does, a hundred keys to a page."""
+        bucket, query = urlsplit(self.path).path + "/", parse_qs(urlsplit(self.path).query)
+        paths = sorted(p for p in self.server.files if p.startswith(bucket + query["prefix"][0]))
+        start = int(query.get("continuation-token", [0])[0])
+        body = "".join(
+            f"<Contents><Key>{path.removeprefix(bucket)}</Key><Size>{len(data)}</Size>"
+            f"<ETag>&quot;{hashlib.md5(data).hexdigest()}&quot;</ETag></Contents>"
+            for path in paths[start : start + 100]
+            for data in [self.server.files[path]]
+        )
+        if paths[start + 100 :]:
+            body += f"<NextContinuationToken>{start + 100}</NextContinuationToken>"
+        namespace = "http://s3.amazonaws.com/doc/2006-03-01/"
+        return f'<ListBucketResult xmlns="{namespace}">{body}</ListBucketResult>'.encode()
+
     def do_GET(self):
-        data = self.server.files.get(self.path)
+        listing = "list-type=2" in self.path
+        data = self._listing() if listing else self.server.files.get(unquote(self.path))
         if data is None:
             self.send_error(404)
             return

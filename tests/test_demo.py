@@ -12,11 +12,13 @@ import numpy as np
 import psutil
 import pyarrow.parquet
 import pytest
+from bs4 import BeautifulSoup
 from builders import COMMAND, lmfmri
+from scipy.ndimage import binary_dilation
 from watched import addresses, beyond_loopback, isolated, watching
 
 from lmfmri.data.simulate import AUDITORY, LANGUAGE, region
-from lmfmri.report.files import map_path
+from lmfmri.report.files import folder_name
 from lmfmri.report.tracking import local_uri, open_client
 
 MODEL = "gpt2"
@@ -63,7 +65,7 @@ def test_training_lowers_perplexity_and_finds_the_planted_regions(demo):
     assert means.brain_score[MODEL] > means.brain_score[f"untrained:{MODEL}"]
 
     def by_region(model):
-        image = nibabel.load(map_path(demo.out, model))
+        image = nibabel.load(demo.out / "maps" / folder_name(model) / "mean_r.nii.gz")
         auditory, language = region(image, AUDITORY), region(image, LANGUAGE)
         places = (auditory & ~language, language & ~auditory, ~auditory & ~language)
         return [np.nanmean(image.get_fdata()[place]) for place in places]
@@ -91,7 +93,34 @@ def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo
         steps = [point.step for point in client.get_metric_history(run.info.run_id, name)]
         assert len(steps) == len(set(steps)) > 2
         assert (min(steps), max(steps)) == (0, rows.step.max())
-    assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["mean_r.nii.gz"]
+    artifacts = {file.path for file in client.list_artifacts(run.info.run_id)}
+    assert {"mean_r.nii.gz", "brain_scores.png", "contrast_training.png"} <= artifacts
+
+
+def test_the_report_is_self_contained_and_has_the_papers_figures(demo):
+    page = BeautifulSoup((demo.out / "report.html").read_text(), "html.parser")
+    files = {code.text for code in page.select("figcaption code")}
+    figures = "brain_scores distributions training_gains reliable_voxels mean_r overlaps perplexity"
+    figures += " contrast_training contrast_untrained contrast_families contrast_interaction"
+    assert {f"figures/{name}.pdf" for name in f"{figures} settings convergence".split()} <= files
+    assert {f"tables/{n}.parquet" for n in ("models", "contrasts", "overlaps", "regions")} <= files
+    assert all((demo.out / file).is_file() for file in files)
+    assert all(tag["src"].startswith("data:") for tag in page.select("[src]"))
+    assert all(tag["href"].startswith("#") for tag in page.select("[href]"))
+    assert "The data are SIMULATED. We analysed 8 subjects" in page.text
+
+
+def test_group_maps_and_the_reliable_set_recover_the_planted_regions(demo):
+    found, chosen = (
+        nibabel.load(demo.out / f"maps/{n}.nii.gz") for n in (f"{MODEL}/thresholded", "voxel_set")
+    )
+    planted, inside = region(found, AUDITORY + LANGUAGE), np.isfinite(found.get_fdata())
+    assert (found.get_fdata()[planted & inside] > 0).mean() > 0.9
+    assert (found.get_fdata()[~binary_dilation(planted) & inside] > 0).mean() < 0.005
+    assert chosen.get_fdata()[planted & inside].all()
+    assert chosen.get_fdata()[inside].mean() == pytest.approx(0.25, abs=0.001)
+    assert set(demo.scores.voxel_set) == {"srm25"}
+    assert 0.5 < demo.scores[demo.scores.model == MODEL].share_of_ceiling.mean() < 1.1
 
 
 def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(demo, tmp_path):

@@ -41,6 +41,13 @@ def test_a_file_that_changed_meanwhile_is_fetched_afresh(server, tmp_path, rng):
     assert (tmp_path / "a").read_bytes() == server.files["/a"]
 
 
+def test_a_wrong_checksum_leaves_no_file(server, tmp_path):
+    server.files["/a"] = b"spoiled"
+    with pytest.raises(LmfmriError, match="checksum"):
+        download(f"{server.url}/a", tmp_path / "a", md5="0" * 32)
+    assert not list(tmp_path.iterdir())
+
+
 def test_gutenberg_takes_english_books_and_a_larger_size_only_adds(server, tmp_path):
     rows = [f'{n},Text,2000-01-01,"A,\nB",en' for n in range(1, 9)]
     rows += ["9,Text,2000-01-01,T,fr", "10,Sound,2000-01-01,T,en"]

@@ -20,6 +20,7 @@ def covered(aligned):
         ("she 's sure , he did n't .", "she's sure, he didn't."),
         ("“ it ’ s a real - life story ! ”", "“it’s a real-life story!”"),
         ('he said " no " twice', 'he said "no" twice'),
+        ("i didn t say it s t", "i didn't say it's t"),
         ("l' enfant", "l'enfant"),
         ("小 王子 。", "小王子。"),
     ],

@@ -40,7 +40,9 @@ def as_images(path, affine=None):
 
 def test_cleaning_equals_scipy(rng):
     bold = 1000 + rng.standard_normal((50, 4)) + np.arange(50)[:, None]
-    np.testing.assert_allclose(clean(bold), stats.zscore(signal.detrend(bold, axis=0)), atol=1e-6)
+    np.testing.assert_allclose(
+        clean(bold), stats.zscore(signal.detrend(bold, axis=0), ddof=1), atol=1e-6
+    )
 
 
 def test_unusable_voxels_are_left_out_and_counted(tmp_path):

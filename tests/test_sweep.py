@@ -17,7 +17,7 @@ from lmfmri.actors.runtime import allowed_cpus
 from lmfmri.data.subjects import SHARD_VOXELS
 from lmfmri.data.timings import read_timings
 from lmfmri.errors import IncompleteSweepError, InputError
-from lmfmri.report.files import map_path
+from lmfmri.report.files import folder_name
 from lmfmri.report.tracking import local_uri, open_client
 from lmfmri.sweep import Corpus, Resources, Sweep, Training, grid
 
@@ -45,7 +45,7 @@ def test_scores_equal_a_pipeline_of_nilearn_scipy_and_sklearn(study, tmp_path):
         events, scans = (ends, np.ones_like(ends), np.ones_like(ends)), 2.0 * np.arange(40)
         designs.append(compute_regressor(events, "spm", scans, oversampling=10)[0])
         bold = np.load(study.parent / f"s2_run{run}.npy")
-        responses.append(stats.zscore(signal.detrend(bold, axis=0)))
+        responses.append(stats.zscore(signal.detrend(bold, axis=0), ddof=1))
     expected = brute_force_ridge(designs, responses, [10])[1].mean()
     row = table(tmp_path).set_index("subject").loc["2"]
     assert row.brain_score == pytest.approx(expected, abs=1e-6)
@@ -99,7 +99,8 @@ def test_the_number_of_actors_changes_nothing_and_maps_put_voxels_back(tmp_path)
         volumes = np.roll(np.load(file).T.reshape(*shape, -1), (3, 5, 18), axis=(0, 1, 2))
         volumes[1, 2, 3], volumes[2, 2, 2] = 7, np.nan if "s1" in file.name else volumes[2, 2, 2]
         nibabel.Nifti1Image(volumes, np.diag([2.0, 3, 4, 1])).to_filename(file.with_suffix(".nii"))
-    edit_study(study, bold="s{subject}_run{run}.nii")
+    nibabel.Nifti1Image(np.ones(shape), np.diag([2.0, 3, 4, 1])).to_filename(study.parent / "m.nii")
+    edit_study(study, bold="s{subject}_run{run}.nii", mask="m.nii")
     maps = []
     for n in (1, 2):
         api.score(study, "word-rate", tmp_path / str(n), resources=Resources(actors=n))
@@ -139,9 +140,12 @@ def test_an_unfinished_mlflow_run_is_made_whole(study, tmp_path):
 
 
 def test_map_folders_stay_inside_the_output_and_apart(tmp_path):
-    paths = {map_path(tmp_path, name) for name in ["../../a", "..", "a/b", "a_b", "a:b", "/a/b"]}
+    paths = {
+        tmp_path / "maps" / folder_name(name)
+        for name in ["../../a", "..", "a/b", "a_b", "a:b", "/a/b"]
+    }
     assert len(paths) == 6
-    assert {path.resolve().parent.parent for path in paths} == {tmp_path.resolve() / "maps"}
+    assert {path.resolve().parent for path in paths} == {tmp_path.resolve() / "maps"}
 
 
 def test_cpus_follow_the_allocation(monkeypatch):

@@ -135,3 +135,16 @@ def test_real_timings(real_data):
         table = read_timings(lpp / "annotation/lppEN_word_information.csv", section=str(n))
         assert grid.labels[:8] == table.labels[:8]
         assert np.isclose(grid.offsets[-1], table.offsets[-1], atol=0.01)
+
+
+def test_the_quirks_of_the_real_word_table(real_data):
+    path = real_data / "lpp/annotation/lppEN_word_information.csv"
+    sections = [read_timings(path, section=str(n)) for n in range(1, 10)]
+    labels = [label for timings in sections for label in timings.labels]
+    assert len(labels) == 15_376 - 31
+    assert "naive" in labels
+    assert not {"TRUE", "FALSE"} & set(labels)
+    # Its second half, "not", has a row of its own with no word.
+    assert sections[0].offsets[labels.index("hasnt")] == pytest.approx(125.858)
+    with pytest.raises(InputError, match="time goes back"):
+        read_timings(path)

@@ -46,7 +46,9 @@ def files(store, job, step):
 @pytest.fixture(scope="module", params=FAMILIES)
 def trained(request, books, tmp_path_factory):
     store = Store(tmp_path_factory.mktemp(request.param))
-    job = make_job(store, books, request.param, epochs={"glove": 6, "lstm": 12}.get(request.param, 3))
+    job = make_job(
+        store, books, request.param, epochs={"glove": 6, "lstm": 12}.get(request.param, 3)
+    )
     n_steps = job.n_steps(store)
     list(loop.train(store, job, [0, n_steps], "cpu"))
     return store, job, n_steps

@@ -13,7 +13,7 @@ from unittest import mock
 import joblib
 from threadpoolctl import threadpool_limits
 
-from lmfmri.errors import LmfmriError
+from lmfmri.errors import InputError, LmfmriError
 from lmfmri.terminal import progress
 
 Name = TypeVar("Name")
@@ -124,6 +124,15 @@ class Runtime:
                     failures[name] = describe_failure(error)
                 advance(1)
         return failures
+
+    def require(
+        self, title: str, calls: Mapping[str, Callable[[], object]], memory_bytes: int = 0
+    ) -> None:
+        """Run tasks that the sweep cannot do without."""
+        for cause in self.run(
+            title, calls, memory_bytes=dict.fromkeys(calls, memory_bytes)
+        ).values():
+            raise InputError(cause)
 
     def _start_embedded(self) -> None:
         self._exit.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT))

@@ -29,19 +29,14 @@ class _Home:
 
 
 def fetch_corpus(name: str, folder: Path, size_mb: float | None, mirror: str | None) -> None:
-    if name not in _HOMES:
-        raise InputError(f"There is nothing named {name!r} to fetch. Try {', '.join(_HOMES)}.")
-    home = _HOMES[name]
+    home = CORPORA[name]
     size_mb = home.size_mb if size_mb is None else size_mb
     if not size_mb > 0:
         raise InputError("The size must be positive.")
     host = (mirror or home.host).rstrip("/")
     note(f"Fetching about {size_mb:,g} MB of {name}, in whole files, from {host}. {home.licence}")
-    try:
-        with progress(f"Fetching {name}", size_mb * 1e6) as advance:
-            home.fetch(host, folder, size_mb * 1e6, advance)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+    with progress(f"Fetching {name}", size_mb * 1e6) as advance:
+        home.fetch(host, folder, size_mb * 1e6, advance)
     note(f"The corpus is in {folder}.")
 
 
@@ -89,7 +84,7 @@ def _wikitext2(host: str, folder: Path, wanted: float, advance: Advance) -> None
 
 
 _SHARE_ALIKE = "Its licence is CC BY-SA 3.0 and the GFDL."
-_HOMES = {
+CORPORA = {
     # Project Gutenberg asks that programs use a mirror. A fifth of the books is held out.
     "gutenberg": _Home(
         "https://gutenberg.pglaf.org",

@@ -17,6 +17,11 @@ _UNSPACED = re.compile(f"[{_CJK}\u3000-\u303f\uff00-\uffef]")
 _APOSTROPHES = "'’"
 _CLITICS = {"s", "t", "d", "m", "ll", "re", "ve"}
 _ELIDED = {"c", "d", "j", "l", "m", "n", "qu", "s", "t"}
+# English contractions whose apostrophe was lost when they were cut in two.
+_SPLIT_CONTRACTION = re.compile(
+    r"(\w+(dn|sn)|aren|can|don|haven|mustn|weren|won) t|i m|(i|we|you|they) (d|ll|ve)"
+    r"|(we|you|they) re|(he|she|it|that) (d|ll|s)|(let|there|what|here|who|where) s"
+)
 _SAME_MARK = str.maketrans('‘’“”"`«»–—', "''''''''--")
 _SEARCH_PIECES = 30  # how far ahead a word is looked for, within a stretch that differs
 
@@ -40,6 +45,8 @@ def join_labels(labels: list[str]) -> Aligned:
         left, right = _clings(before, label, after, quote_opens=quotes % 2 == 0)
         quotes += label == '"'
         space = "" if left or holds_next else " "
+        if _SPLIT_CONTRACTION.fullmatch(f"{before} {label.casefold()}"):
+            space = "'"
         start, stop = _core(label)
         spans.append((length + len(space) + start, length + len(space) + stop))
         parts.append(space + label)
@@ -65,7 +72,7 @@ def _clings(before: str, label: str, after: str, *, quote_opens: bool) -> tuple[
 
 def _is_clitic(label: str) -> bool:
     plain = label.casefold().replace("’", "'")
-    return plain == "n't" or (plain[0] == "'" and plain[1:] in _CLITICS)
+    return plain in ("n't", "nt") or (plain[0] == "'" and plain[1:] in _CLITICS)
 
 
 def _core(label: str) -> Span:

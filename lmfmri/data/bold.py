@@ -1,143 +1,108 @@
-"""BOLD files: NIfTI images, and scans-by-channels matrices as text or `.npy`."""
+"""BOLD files and masks: NIfTI, GIFTI, CIFTI and plain matrices."""
 
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from xml.parsers.expat import ExpatError
 
 import nibabel
 import numpy as np
+from nibabel.filebasedimages import ImageFileError
 from numpy.typing import NDArray
 
-from lmfmri.data.tables import read_text, split_cells, to_number
+from lmfmri.data.grid import Grid, cifti_grid
+from lmfmri.data.matrices import read_matrix
+from lmfmri.data.resampling import read_resampled, resample_labels
 from lmfmri.errors import InputError
 
-_AFFINE_TOLERANCE_MM = 1e-3
-_MISSING = {"", "na", "n/a", "#n/a"}
 
-
-@dataclass(frozen=True)
-class Grid:
-    """Where channels lie: the shape and affine of a volume, or just their number."""
-
-    shape: tuple[int, ...]
-    affine: NDArray[np.float64] | None = None
-
-    def matches(self, other: "Grid") -> bool:
-        if self.affine is None or other.affine is None:
-            return self.shape == other.shape
-        close = np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE_MM)
-        return self.shape == other.shape and close
-
-    def __str__(self) -> str:
-        if self.affine is None:
-            return f"{self.shape[0]} channels"
-        return (
-            f"{' x '.join(map(str, self.shape))} voxels, affine {self.affine[:3].round(4).tolist()}"
-        )
-
-
-def is_image(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
+def companions(path: Path) -> list[Path]:
+    """Return the files that make one recording: a left hemisphere brings its right one."""
+    right = path.with_name(path.name.replace("hemi-L", "hemi-R"))
+    return [path, right] if path.suffix == ".gii" and right != path and right.is_file() else [path]
 
 
 def inspect_bold(path: Path) -> tuple[int, Grid]:
     """Return a file's number of scans and its grid, from the header where it has one."""
-    if not is_image(path):
-        n_scans, n_channels = _read_matrix(path).shape
-        return n_scans, Grid((n_channels,))
-    image = _load_image(path)
-    if image.ndim != 4:
-        raise InputError(f"{path} has shape {image.shape}; BOLD must be a 4D image.")
-    return image.shape[3], Grid(image.shape[:3], image.affine)
-
-
-def read_mask(path: Path) -> tuple[NDArray[np.int64], Grid]:
-    """Return the flat (Fortran-order) indices of a mask's voxels, and its grid."""
-    image = _load_image(path)
     with _reading(path):
-        values = np.asanyarray(image.dataobj)
-    if values.ndim < 3 or values.size != np.prod(values.shape[:3]):
-        raise InputError(f"{path} has shape {image.shape}; a mask must be a 3D image.")
-    values = np.nan_to_num(values).ravel(order="F")
-    inside = np.flatnonzero(values)
-    if not inside.size:
-        raise InputError(f"The mask {path} is empty.")
-    if not np.allclose(values[inside], values[inside].round()):
-        raise InputError(f"The mask {path} holds fractions. Threshold it to 0 and 1.")
-    return inside, Grid(image.shape[:3], image.affine)
+        series, grid = _open(path)
+        if grid.kind != "volume":
+            return series.shape[0], grid
+    if series.ndim != 4:
+        raise InputError(f"{path} has shape {series.shape}; BOLD must be a 4D image.")
+    return series.shape[3], grid
 
 
-def read_bold(path: Path, channels: NDArray[np.int64]) -> NDArray[Any]:
-    """Return (scans, channels). An image's channels are flat indices, as from `read_mask`."""
-    if not is_image(path):
-        return _read_matrix(path)[:, channels]
-    image = _load_image(path)
+def read_bold(
+    path: Path, channels: NDArray[np.int64], target: Grid | None = None, n_scans: int | None = None
+) -> NDArray[Any]:
+    """Return the first `n_scans` x `channels`. A volume that is not on `target` is resampled."""
     with _reading(path):
+        series, grid = _open(path)
+        if grid.kind != "volume":
+            return np.asarray(series[:n_scans])[:, channels]
         # A volume at a time from one open file, so only the masked voxels are ever held.
-        volumes = (image.dataobj[..., scan] for scan in range(image.shape[3]))
-        return np.stack([volume.ravel(order="F")[channels] for volume in volumes])
+        volumes = (series[..., scan] for scan in range(series.shape[3])[:n_scans])
+        if target is None or grid.matches(target):
+            return np.stack([volume.ravel(order="F")[channels] for volume in volumes])
+        return read_resampled(volumes, grid, target, channels)
 
 
-def _load_image(path: Path) -> Any:
+def read_labels(path: Path, target: Grid | None = None) -> tuple[NDArray[np.int64], Grid]:
+    """Return a mask's or an atlas's whole number per channel, and its grid.
+
+    A volume is moved onto `target`, if that is given, by nearest neighbour.
+    """
     with _reading(path):
-        return nibabel.load(path, keep_file_open=True)
+        series, grid = _open(path)
+        values = np.nan_to_num(np.asarray(series))
+    if grid.kind == "matrix":
+        grid = Grid("matrix", (values.size,))
+    if values.size != grid.size:
+        raise InputError(f"{path} has shape {values.shape}; a mask must be a single map.")
+    if not np.allclose(values, values.round(), atol=1e-3):
+        raise InputError(f"The mask {path} holds fractions. Threshold it to 0 and 1.")
+    labels = values.round().astype(np.int32).ravel(order="F")
+    if target is not None and not grid.matches(target):
+        if grid.kind != "volume" or target.kind != "volume":
+            raise InputError(f"{path} has {grid}, but the study has {target}. They must agree.")
+        labels, grid = resample_labels(labels, grid, target), target
+    if not labels.any():
+        raise InputError(f"The mask {path} is empty.")
+    return labels.astype(np.int64), grid
+
+
+def _open(path: Path) -> tuple[Any, Grid]:
+    """Return (x, y, z, scans) or else (scans, channels), lazily if possible, and the grid."""
+    if path.suffix.lower() == ".gii":
+        sides = [np.atleast_2d(_gifti_series(file)) for file in companions(path)]
+        letters = "LR" if sides[1:] else next((s for s in "LR" if f"hemi-{s}" in path.name), "?")
+        return np.hstack(sides), Grid("gifti", tuple(s.shape[1] for s in sides), layout=letters)
+    if not path.name.lower().endswith((".nii", ".nii.gz")):
+        matrix = read_matrix(path)
+        return matrix, Grid("matrix", matrix.shape[1:])
+    image: Any = nibabel.load(path, keep_file_open=True)
+    if not isinstance(image, nibabel.Cifti2Image):
+        return image.dataobj, Grid("volume", image.shape[:3], image.affine)
+    models = image.header.get_axis(1)
+    if not isinstance(models, nibabel.cifti2.BrainModelAxis):  # parcels
+        return image.get_fdata(dtype=np.float32), Grid("matrix", image.shape[1:])
+    return image.dataobj, cifti_grid(models)
+
+
+def _gifti_series(path: Path) -> NDArray[Any]:
+    """Return (scans, vertices), whether the file has an array per scan or one for all."""
+    image: Any = nibabel.load(path)
+    return np.column_stack([array.data for array in image.darrays]).T
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, ValueError, zlib.error, nibabel.filebasedimages.ImageFileError) as e:
-        raise InputError(f"{path} cannot be read: {e}") from None
-
-
-def _read_matrix(path: Path) -> NDArray[Any]:
-    if path.suffix.lower() != ".npy":
-        return _read_text_matrix(path)
-    with _reading(path):
-        matrix: NDArray[Any] = np.load(path, mmap_mode="r")
-    if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "iuf" or not matrix.size:
-        raise InputError(
-            f"{path} holds {matrix.dtype} of shape {matrix.shape}; expected scans x channels."
-        )
-    return matrix.reshape(len(matrix), -1)
-
-
-def _read_text_matrix(path: Path) -> NDArray[np.float64]:
-    lines = [
-        (number, line)
-        for number, line in enumerate(read_text(path).split("\n"), 1)
-        if re.search(r"\w", line) and not re.match(r"\s*#(?!N/A|[A-Z/0]+[!?])", line)
-    ]
-    sample = "\n".join(line.strip() for _, line in lines[len(lines) // 2 :][:50])
-    separator = next((mark for mark in ";\t" if mark in sample), " ")
-    # Commas separate channels unless something else does, as in "1,5 2,5".
-    if separator == " " and "," in sample and not re.search(r"\d +[-+\d]", sample):
-        separator = ","
-    decimal_mark = "," if separator != "," and "." not in sample else "."
-
-    rows: list[list[float | None]] = []
-    index_column = False
-    for number, line in lines:
-        cells = split_cells(line, separator)
-        row = [np.nan if c.lower() in _MISSING else to_number(c, decimal_mark) for c in cells]
-        names = cells[not cells[0] :]
-        counting = len(names) > 1 and names == [str(n) for n in range(len(names))]
-        if not rows and (counting or (all(x is None or np.isnan(x) for x in row) and None in row)):
-            index_column = not cells[0]  # pandas and R leave the row numbers without a heading
-            continue
-        if None in row:
-            raise InputError(f"{path}, line {number}: {cells[row.index(None)]!r} is not a number.")
-        if rows and len(row) != len(rows[0]):
-            raise InputError(
-                f"{path}, line {number}: {len(row)} values, where earlier rows have {len(rows[0])}."
-            )
-        rows.append(row)
-    if not rows:
-        raise InputError(f"{path} holds no rows of numbers.")
-    ragged = all(line.rstrip().endswith(separator) for _, line in lines)  # each ends in a separator
-    return np.array(rows, dtype=np.float64)[:, int(index_column) : -1 if ragged else None]
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, zlib.error, ExpatError, ImageFileError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None

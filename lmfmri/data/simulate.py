@@ -72,7 +72,7 @@ def simulate_corpus(folder: Path, n_documents: int = 40, n_sentences: int = 1000
 
 
 def simulate_study(
-    folder: Path, n_subjects: int = 6, n_runs: int = 4, n_scans: int = 150, voxel_mm: int = 8
+    folder: Path, n_subjects: int = 8, n_runs: int = 4, n_scans: int = 150, voxel_mm: int = 8
 ) -> Path:
     """Write NIfTI runs in MNI space, word tables, transcripts and `study.yaml`; return the last."""
     from nilearn.datasets import load_mni152_gm_mask
@@ -80,12 +80,15 @@ def simulate_study(
     (folder / "func").mkdir(parents=True, exist_ok=True)
     mask = load_mni152_gm_mask(resolution=voxel_mm)
     inside = np.asanyarray(mask.dataobj) > 0
-    auditory, language = (region(mask, centres)[inside] for centres in (AUDITORY, LANGUAGE))
+    planted = {"auditory": region(mask, AUDITORY), "language": region(mask, LANGUAGE)}
+    auditory, language = (volume[inside] for volume in planted.values())
+    for name, volume in planted.items():
+        _save(volume.astype(np.uint8), mask.affine, folder / f"{name}.nii.gz")
     _save(inside.astype(np.uint8), mask.affine, folder / "mask.nii.gz")
 
     rng = np.random.default_rng(2)
     shared = rng.standard_normal((_N_TOPICS, len(language)))
-    signals = [_simulate_run(folder, run, n_scans) for run in range(1, n_runs + 1)]
+    signals = [simulate_run(folder, run, n_scans) for run in range(1, n_runs + 1)]
     for subject in range(1, n_subjects + 1):
         tuning = (shared + 0.5 * rng.standard_normal(shared.shape)) * language / np.sqrt(_N_TOPICS)
         for run, (rate, topics) in enumerate(signals, 1):
@@ -103,6 +106,7 @@ def simulate_study(
         "tr": _TR,
         "bold": "func/sub-{subject}_run-{run}_bold.nii.gz",
         "mask": "mask.nii.gz",
+        "regions": {f"planted {name}": f"{name}.nii.gz" for name in planted},
         "runs": [{"words": f"run{n}.csv", "text": f"run{n}.txt"} for n in range(1, n_runs + 1)],
     }
     (folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
@@ -118,7 +122,7 @@ def region(image: Any, centres: list[tuple[int, int, int]]) -> NDArray[np.bool_]
     return np.asarray(distances.min(axis=-1) <= REGION_RADIUS_MM)
 
 
-def _simulate_run(folder: Path, run: int, n_scans: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def simulate_run(folder: Path, run: int, n_scans: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Write a run's words, and return its z-scored responses to word rate and to each topic."""
     from nilearn.glm.first_level import compute_regressor
 

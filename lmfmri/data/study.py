@@ -1,20 +1,21 @@
 """A study with its files found, read and checked against each other."""
 
-import json
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.bold import Grid, inspect_bold, read_mask
+from lmfmri.data.bids import confounds_file, read_confounds, sidecar
+from lmfmri.data.bold import inspect_bold, read_labels
+from lmfmri.data.grid import Grid
+from lmfmri.data.resampling import grid_at
 from lmfmri.data.story import SENTENCE_PAUSE_SECONDS, Story, make_story, phrases, plain_words
 from lmfmri.data.study_file import RunEntry, StudyFile, find_bold, locate, read_study_file
-from lmfmri.data.tables import read_text
 from lmfmri.data.timings import read_timings
 from lmfmri.errors import InputError
 
@@ -45,7 +46,10 @@ class Fold:
 
 @dataclass(frozen=True)
 class Study:
-    """`channels` are the indices into `grid` that are analysed; `notes` are for the user."""
+    """`channels` are the indices into `grid` that are analysed; `notes` are for the user.
+
+    `regions` are positions in `grid`. `masked` says whether the study file chose the channels.
+    """
 
     path: Path
     tr: float
@@ -54,26 +58,36 @@ class Study:
     bold: dict[str, list[Path]]
     grid: Grid
     channels: NDArray[np.int64]
+    masked: bool
+    resample: float | None
+    confounds: tuple[str, ...]
+    regions: dict[str, NDArray[np.int64]]
     simulated: bool
     notes: list[str]
 
 
 def load_study(path: Path) -> Study:
-    """Read `study.yaml` and all timings, and check every BOLD file's header against them."""
+    """Read `study.yaml` (or a folder's), and check every BOLD file's header against its timings."""
+    path = path / "study.yaml" if path.is_dir() else path
     entry = read_study_file(path)
-    stories = [_read_story(path, entry, run) for run in entry.runs]
+    for run_entry in entry.runs:
+        locate(path, run_entry.words)
+    bold, run_entries = find_bold(path, entry)
+    stories = [_read_story(path, entry, run) for run in run_entries]
     _refuse_repeated_stories(path, stories)
-    bold = find_bold(path, entry)
     headers = {file: inspect_bold(file) for files in bold.values() for file in files}
     grid, channels = _common_grid(path, entry, {file: grid for file, (_, grid) in headers.items()})
-    tr = _repetition_time(path, entry, list(headers))
+    metadata = {file: sidecar(file) for file in headers}
+    tr = _repetition_time(path, entry, metadata)
+    for file, (n_scans, _) in headers.items() if entry.confounds else []:
+        read_confounds(confounds_file(file), entry.confounds, n_scans)
 
     runs, notes = [], []
-    for index, (run_entry, story) in enumerate(zip(entry.runs, stories, strict=True)):
+    for index, (run_entry, story) in enumerate(zip(run_entries, stories, strict=True)):
         files = {subject: files[index] for subject, files in bold.items()}
         name = f"Run {index + 1} ({run_entry.words})"
         lengths = {subject: headers[file][0] for subject, file in files.items()}
-        delay = _sidecar_value(list(files.values()), "StartTime", default=0.0) or 0.0
+        delay = _agreed("StartTime", {f: _start_time(metadata[f], tr) for f in files.values()}) or 0
         run = Run(story, _common_length(name, run_entry, lengths), run_entry.first_scan_at + delay)
         notes += _check_duration(name, run, tr, trusted=run_entry.scans is not None)
         notes += _describe_mismatches(name, story)
@@ -84,7 +98,11 @@ def load_study(path: Path) -> Study:
             "sentence. Give a run its `text:` to use real sentences."
         )
     folds = _cut_folds(entry, runs, tr)
-    return Study(path, tr, runs, folds, bold, grid, channels, entry.simulated, notes)
+    options = (entry.mask is not None, entry.resample, entry.confounds)
+    regions = _read_regions(path, entry, grid)
+    return Study(
+        path, tr, runs, folds, bold, grid, channels, *options, regions, entry.simulated, notes
+    )
 
 
 def _read_story(path: Path, entry: StudyFile, run: RunEntry) -> Story:
@@ -108,35 +126,62 @@ def _common_grid(
     path: Path, entry: StudyFile, grids: dict[Path, Grid]
 ) -> tuple[Grid, NDArray[np.int64]]:
     reference, grid = next(iter(grids.items()))
-    channels = np.arange(math.prod(grid.shape))
-    if entry.mask is not None:
-        reference = locate(path, entry.mask)
-        channels, grid = read_mask(reference)
-    for file, other in grids.items():
+    mask = None if entry.mask is None else locate(path, entry.mask)
+    if mask is not None:
+        reference, grid = mask, read_labels(mask)[1]
+    if entry.resample is not None:
+        if grid.affine is None or any(other.kind != "volume" for other in grids.values()):
+            raise InputError(f"{path}: only NIfTI volumes can be resampled.")
+        # A mask of the right voxel size gives the grid.
+        if not np.allclose(np.linalg.norm(grid.affine[:3, :3], axis=0), entry.resample, atol=1e-3):
+            grid = grid_at(grid, entry.resample)
+    for file, other in grids.items() if entry.resample is None else []:
         if not grid.matches(other):
-            raise InputError(f"{file} has {other}, but {reference} has {grid}. They must agree.")
-    return grid, channels
+            remedy = " If they share a space, set `resample:`." * (
+                grid.kind == other.kind == "volume"
+            )
+            raise InputError(f"{file} has {other}, but {reference} has {grid}.{remedy}")
+    return grid, np.arange(grid.size) if mask is None else np.flatnonzero(
+        read_labels(mask, grid)[0]
+    )
 
 
-def _sidecar_value(files: list[Path], key: str, default: float | None = None) -> float | None:
-    """Return the value that the JSON files beside the BOLD files give, if they all agree."""
+def _read_regions(path: Path, entry: StudyFile, grid: Grid) -> dict[str, NDArray[np.int64]]:
+    regions = {
+        name: np.flatnonzero(read_labels(locate(path, file), grid)[0])
+        for name, file in entry.regions.items()
+    }
+    if entry.atlas is not None:
+        labels = read_labels(locate(path, entry.atlas), grid)[0]
+        for label in np.unique(labels[labels != 0]).tolist():
+            name = entry.atlas_names.get(label, f"label {label}")
+            regions[name] = np.union1d(
+                regions.get(name, labels[:0]), np.flatnonzero(labels == label)
+            )
+    return regions
+
+
+def _start_time(metadata: dict[str, Any], tr: float) -> Any:
+    """Slice-time correction moves a scan to a reference time, by default the middle of the TR."""
+    return metadata.get("StartTime", tr / 2 if metadata.get("SliceTimingCorrected") else 0)
+
+
+def _agreed(key: str, given: dict[Path, Any]) -> float | None:
+    """Return the number that sidecars give, if all that give one agree."""
     values: dict[float, Path] = {}
-    for file in files:
-        sidecar = file.with_name(re.sub(r"\.\w+(\.gz)?$", "", file.name) + ".json")
-        try:
-            content = json.loads(read_text(sidecar)) if sidecar.is_file() else {}
-            if (value := content.get(key, default)) is not None:
-                values[round(float(value), 4)] = sidecar
-        except (ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"{sidecar} does not give {key} as a JSON number: {error}") from None
+    for file, value in given.items():
+        if not isinstance(value, int | float | None):
+            raise InputError(f"The sidecar of {file} gives {key} as {value!r}, not as a number.")
+        if value is not None:
+            values[round(value, 4)] = file
     if len(values) > 1:
         (a, first), (b, second) = list(values.items())[:2]
-        raise InputError(f"{key} is {a:g} in {first} but {b:g} in {second}. They must agree.")
+        raise InputError(f"{key} is {a:g} for {first} but {b:g} for {second}. They must agree.")
     return next(iter(values), None)
 
 
-def _repetition_time(path: Path, entry: StudyFile, files: list[Path]) -> float:
-    recorded = _sidecar_value(files, "RepetitionTime")
+def _repetition_time(path: Path, entry: StudyFile, metadata: dict[Path, dict[str, Any]]) -> float:
+    recorded = _agreed("RepetitionTime", {f: m.get("RepetitionTime") for f, m in metadata.items()})
     if entry.tr and recorded and not math.isclose(entry.tr, recorded, abs_tol=1e-3):
         raise InputError(f"{path} gives tr: {entry.tr:g}, but the sidecars give {recorded:g}.")
     tr = entry.tr or recorded

@@ -4,13 +4,15 @@ import glob
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
+import numpy as np
 import yaml
-from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
+from lmfmri.data.bids import find_bids, inherited
 from lmfmri.data.tables import read_text
-from lmfmri.data.timings import PAUSE_LABELS
+from lmfmri.data.timings import PAUSE_LABELS, read_timings
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings, explain
 
@@ -29,8 +31,15 @@ class RunEntry(Settings):
 class StudyFile(Settings):
     """The content of `study.yaml`. See docs/studies.md."""
 
-    bold: str
-    runs: Annotated[list[RunEntry], Field(min_length=1)]
+    bold: str | None = None
+    bids: str | None = None
+    entities: dict[str, str] = Field(default_factory=dict)
+    runs: tuple[RunEntry, ...] = ()
+    resample: Annotated[float, Field(ge=0.5, le=20)] | None = None
+    confounds: tuple[str, ...] = ()
+    regions: dict[str, str] = Field(default_factory=dict)
+    atlas: str | None = None
+    atlas_names: dict[int, str] = Field(default_factory=dict)
     tr: PositiveFloat | None = None
     mask: str | None = None
     subjects: Annotated[list[str], Field(min_length=1)] | None = None
@@ -39,6 +48,14 @@ class StudyFile(Settings):
     blocks: Annotated[int, Field(ge=3, le=50)] = 6
     gap: NonNegativeFloat = 10.0
     simulated: bool = False
+
+    @model_validator(mode="after")
+    def _names_its_files(self) -> Self:
+        if (self.bold is None) == (self.bids is None):
+            raise ValueError("give either bold or bids")
+        if self.bold is not None and not self.runs:
+            raise ValueError("runs must list at least one run")
+        return self
 
 
 class _Loader(yaml.BaseLoader):
@@ -53,6 +70,9 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_study_file(path: Path) -> StudyFile:
+    """Read a study file. Where there is none, a folder of subjects is taken to be BIDS."""
+    if not path.exists() and path.name == "study.yaml" and any(path.parent.glob("sub-*/**/func")):
+        return StudyFile(bids=".")
     if not path.is_file():
         raise InputError(f"The study file {path} does not exist.")
     try:
@@ -72,13 +92,33 @@ def locate(study: Path, name: str) -> Path:
     return path.absolute()
 
 
-def find_bold(study: Path, entry: StudyFile) -> dict[str, list[Path]]:
-    """Return each subject's files, ordered by run number."""
-    parts = re.split(r"\{(subject|run)\}", str(Path(entry.bold).expanduser()))
+def find_bold(study: Path, entry: StudyFile) -> tuple[dict[str, list[Path]], list[RunEntry]]:
+    """Return each subject's files in order, and the runs that they pair with."""
+    if entry.bids is not None:
+        found = find_bids(study.parent / Path(entry.bids).expanduser(), entry.entities)
+    else:
+        found = _match_pattern(study, entry.bold or "")
+    names = [
+        name.removeprefix("sub-") if name not in found else name
+        for name in entry.subjects or sorted(found)
+    ]
+    files = {name: found.get(name, []) for name in names}
+    runs = list(entry.runs) or _runs_from_events(study, files)
+    for subject, each in files.items():
+        if len(each) != len(runs):
+            raise InputError(
+                f"{study} lists {len(runs)} runs, but subject {subject} has {len(each)} BOLD "
+                "files. Add what is missing, or choose others with `subjects:`."
+            )
+    return files, runs
+
+
+def _match_pattern(study: Path, bold: str) -> dict[str, list[Path]]:
+    parts = re.split(r"\{(subject|run)\}", str(Path(bold).expanduser()))
     literals, fields = parts[::2], parts[1::2]
     if "subject" not in fields or any("{" in literal for literal in literals):
         raise InputError(
-            f"{study}: bold must hold {{subject}}, and may hold {{run}}; no other field."
+            f"{study}: bold must hold {{subject}}, may hold {{run}}, and no other field."
         )
     pattern = re.escape(literals[0])
     for index, (field, literal) in enumerate(zip(fields, literals[1:], strict=True)):
@@ -86,23 +126,36 @@ def find_bold(study: Path, entry: StudyFile) -> dict[str, list[Path]]:
         pattern += f"(?P={field})" if field in fields[:index] else f"(?P<{field}>{value})"
         pattern += re.escape(literal)
 
-    found: dict[str, list[tuple[int, Path]]] = defaultdict(list)
+    found: dict[str, dict[int, Path]] = defaultdict(dict)
     for name in glob.glob("*".join(map(glob.escape, literals)), root_dir=study.parent):
         if match := re.fullmatch(pattern, name):
-            run = int(match.groupdict().get("run", 0))
-            found[match["subject"]].append((run, locate(study, name)))
+            file = locate(study, name)
+            other = found[match["subject"]].setdefault(int(match.groupdict().get("run", 0)), file)
+            if other != file:
+                raise InputError(f"{file} and {other} have the same run number.")
     if not found:
-        raise InputError(f"{study}: no file matches bold: {study.parent / entry.bold}")
+        raise InputError(f"{study}: no file matches bold: {study.parent / bold}")
+    return {subject: [runs[n] for n in sorted(runs)] for subject, runs in found.items()}
 
-    files = {}
-    for subject in entry.subjects or sorted(found):
-        runs = sorted(found[subject])
-        numbers = [number for number, _ in runs]
-        if not len(runs) == len(set(numbers)) == len(entry.runs):
-            listed = f" (runs {numbers})" if runs and "run" in fields else ""
+
+def _runs_from_events(study: Path, files: dict[str, list[Path]]) -> list[RunEntry]:
+    """Take word timings from BIDS events files, which must be the same for every subject."""
+    runs = []
+    for recordings in zip(*files.values(), strict=False):
+        tables = [inherited(file, "events.tsv")[-1:] for file in recordings]
+        if not all(tables):
             raise InputError(
-                f"{study} lists {len(entry.runs)} runs, but subject {subject} has {len(runs)} "
-                f"BOLD files{listed}. Add what is missing, or choose others with `subjects:`."
+                f"{recordings[tables.index([])]} has no events.tsv. List the word timings under "
+                f"`runs:` in {study}."
             )
-        files[subject] = [file for _, file in runs]
-    return files
+        first = read_timings(tables[0][0])
+        for (table,) in tables:
+            other = read_timings(table)
+            if other.labels != first.labels or not np.allclose(
+                other.offsets, first.offsets, 0, 0.05
+            ):
+                raise InputError(
+                    f"{table} differs from {tables[0][0]}; all subjects must hear one story."
+                )
+        runs.append(RunEntry(words=str(tables[0][0])))
+    return runs

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.bold import read_bold
+from lmfmri.data.bids import confounds_file, read_confounds
+from lmfmri.data.bold import companions, read_bold
 from lmfmri.data.study import Study
 from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
 
 # Shards do not depend on the number of actors, so neither do their keys or their results.
 SHARD_VOXELS = 4096
+_CLEAN_VOXELS = 512  # at a time, to stay in cache
 
 
 @dataclass(frozen=True)
@@ -44,25 +46,47 @@ class Subject:
 
 
 def subject_keys(store: Store, study: Study) -> dict[str, str]:
-    channels = hashlib.sha256(study.channels.tobytes()).hexdigest()
-    scans = [[run.n_scans for run in study.runs], *map(astuple, study.folds)]
+    shared = {
+        "channels": hashlib.sha256(study.channels.tobytes()).hexdigest(),
+        "scans": [[run.n_scans for run in study.runs], *map(astuple, study.folds)],
+        "grid": study.grid.to_json() if study.resample else None,
+        "confounds": study.confounds,
+    }
     return {
-        name: make_key("subject", files=store.fingerprint(files), channels=channels, scans=scans)
-        for name, files in study.bold.items()
+        name: make_key("subject", files=store.fingerprint(input_files(study, name)), **shared)
+        for name in study.bold
     }
 
 
-def clean(bold: NDArray[Any]) -> NDArray[np.float32]:
-    """Detrend and z-score (scans, voxels). A voxel with nothing left but rounding becomes zero."""
-    values = bold.astype(np.float64)
+def input_files(study: Study, name: str) -> list[Path]:
+    files = [part for file in study.bold[name] for part in companions(file)]
+    return files + [confounds_file(file) for file in study.bold[name] if study.confounds]
+
+
+def clean(bold: NDArray[Any], confounds: NDArray[np.float64] | None = None) -> NDArray[np.float32]:
+    """Remove the mean, the linear trend and any confounds from (scans, voxels), and z-score.
+
+    Equal to nilearn's `signal.clean`, but a voxel with nothing left but rounding becomes zero.
+    """
+    n_scans = len(bold)
+    nuisance = np.column_stack([np.arange(n_scans), *([] if confounds is None else confounds.T)])
+    nuisance = (nuisance - nuisance.mean(axis=0))[:, np.ptp(nuisance, axis=0) > 0]
+    basis, sizes, _ = np.linalg.svd(
+        nuisance / np.linalg.norm(nuisance, axis=0), full_matrices=False
+    )
+    basis = basis[:, sizes > 1e-10]
     epsilon = np.finfo(bold.dtype if bold.dtype == np.float32 else np.float64).eps
-    rounding = max(float(epsilon), 1e-13) * np.abs(values).max(axis=0)
-    ramp = np.arange(len(values)) - (len(values) - 1) / 2
-    values -= values.mean(axis=0)
-    values -= np.outer(ramp, ramp @ values / (ramp @ ramp))
-    spread = np.sqrt(np.einsum("sv,sv->v", values, values) / len(values))
-    values /= np.where(spread > rounding, spread, np.inf)
-    return values.astype(np.float32)
+    cleaned = np.empty(bold.shape, dtype=np.float32)
+    for start in range(0, bold.shape[1], _CLEAN_VOXELS):
+        values = bold[:, start : start + _CLEAN_VOXELS].astype(np.float64)
+        rounding = max(float(epsilon), 1e-13) * np.abs(values).max(axis=0)
+        values -= values.mean(axis=0)
+        values -= basis @ (basis.T @ values)
+        spread = np.sqrt(np.einsum("sv,sv->v", values, values) / (n_scans - 1))
+        cleaned[:, start : start + _CLEAN_VOXELS] = values / np.where(
+            spread > rounding, spread, np.inf
+        )
+    return cleaned
 
 
 def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
@@ -71,9 +95,14 @@ def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
     cleaned: list[NDArray[np.float32]] = []
     seen: dict[bytes, Path] = {}
     for index, (run, file) in enumerate(zip(study.runs, study.bold[name], strict=True)):
-        bold = read_bold(file, study.channels)[: run.n_scans]
+        bold, confounds = read_bold(file, study.channels, study.grid), None
+        if study.confounds:
+            confounds = read_confounds(confounds_file(file), study.confounds, len(bold))[
+                : run.n_scans
+            ]
+        bold = bold[: run.n_scans]
         finite &= np.isfinite(bold).all(axis=0)
-        series = clean(np.where(finite, bold, 0))
+        series = clean(bold if finite.all() else np.where(finite, bold, 0), confounds)
         varying &= finite & series.any(axis=0)
         for scans in (slice(fold.start, fold.stop) for fold in study.folds if fold.run == index):
             varying &= (bold[scans] != bold[scans.start]).any(axis=0)
@@ -97,7 +126,12 @@ def load_subject(store: Store, name: str, key: str) -> Subject:
     return Subject(name, key, voxels, **store.read_json(f"{key}/left_out.json"))
 
 
+def map_subject(store: Store, key: str) -> NDArray[np.float32]:
+    """Map a subject from disk as (voxels, scans), the folds end to end."""
+    return np.asarray(np.load(store.path(f"{key}/bold.npy"), mmap_mode="r"))
+
+
 def map_shard(store: Store, shard: Shard, n_scans: list[int]) -> list[NDArray[np.float32]]:
     """Map a shard from disk, as one (scans, voxels) view per fold."""
-    series = np.load(store.path(f"{shard.subject_key}/bold.npy"), mmap_mode="r")
+    series = map_subject(store, shard.subject_key)
     return np.split(series[shard.start : shard.stop].T, np.cumsum(n_scans)[:-1])

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lmfmri.errors import InputError
 
 MAX_TEXT_BYTES = 500_000_000
+MISSING = {"", "na", "n/a", "#n/a"}
 _HEADER_WITHIN_LINES = 50
 
 Row = tuple[int, list[str]]
@@ -113,7 +114,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 def _find_columns(header: list[str], names: Mapping[str, Sequence[str]]) -> dict[str, int]:
     plain = [_plain(cell) for cell in header]
-    present = {name: [h for h in headings if h in plain] for name, headings in names.items()}
+    present = {name: [h for h in map(_plain, each) if h in plain] for name, each in names.items()}
     return {name: plain.index(headings[0]) for name, headings in present.items() if headings}
 
 

@@ -20,6 +20,7 @@ _COLUMNS = {
     "onset": ["onset", "onsets", "wordonset", "start", "starttime", "xmin", "tmin"],
     "offset": ["offset", "offsets", "wordoffset", "end", "endtime", "xmax", "tmax"],
     "duration": ["duration"],
+    "lemma": ["lemma"],
     "section": ["section", "run"],
 }
 # Neighbouring words may overlap a little; a longer step back means another run or a sorted file.
@@ -51,7 +52,7 @@ def read_timings(
         table, row_name = _textgrid_table(path, tier), "interval"
     else:
         table, row_name = read_table(path, _COLUMNS, ["word", "onset"]), "line"
-    table = _select_section(table, section)
+    table = _mend(_select_section(table, section))
     silent = {"", *(pause.casefold() for pause in pauses)}
     spoken = [
         row
@@ -80,9 +81,21 @@ def read_timings(
     for row in words[1:][np.diff(onsets[words]) < -_MAX_STEP_BACK_SECONDS][:1]:
         raise InputError(
             f"{path}, {row_name} {table.lines[row]}: time goes back to {onsets[row]:g} s at "
-            f"{labels[row]!r}. List one run's words in the order spoken."
+            f"{labels[row]!r}. List one run's words in the order spoken, or choose a `section:`."
         )
     return timings
+
+
+def _mend(table: Table) -> Table:
+    """Undo what annotation tools and spreadsheets do to words."""
+    words, lemmas = table.columns["word"], table.columns.get("lemma")
+    cased = not "".join(words).isupper()
+    for row, word in enumerate(words):
+        # A parser that splits "hasnt" into has + not leaves the second row's word blank.
+        if row and not word and lemmas and lemmas[row] and "offset" in table.columns:
+            table.columns["offset"][row - 1] = table.columns["offset"][row]
+        words[row] = word.lower() if word in ("TRUE", "FALSE") and cased else word.replace("\\", "")
+    return table
 
 
 def _select_section(table: Table, section: str | None) -> Table:

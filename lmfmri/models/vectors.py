@@ -70,7 +70,8 @@ class WordVectors:
 
         def vector(written: str, plain: str, *pieces: str) -> Layer:
             whole = [form for form in (written, plain) if form in vectors][:1]
-            return np.mean([vectors.get(f, unknown) for f in whole or pieces or [""]], axis=0)
+            found = [vectors.get(form, unknown) for form in whole or pieces or [""]]
+            return np.asarray(np.mean(found, axis=0))
 
         rows = {token: vector(*each) for token, each in forms.items()}
         return [np.stack([rows[token] for token in story.tokens])]

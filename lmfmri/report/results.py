@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lmfmri.stats.group import mean_of_known
 from lmfmri.store import Store, make_key
 
 
@@ -18,7 +20,7 @@ class Result:
     subjects : per subject, the columns of `scores.parquet` that differ between subjects.
     metrics : perplexities, NaN where the model has none, and labels that say what they measure.
     curves : for a trained model, (step, value) pairs by metric.
-    summary : the key of the arrays behind the group map.
+    source, summary : the keys of the model, and of each subject's map of R.
     """
 
     model: str
@@ -26,6 +28,7 @@ class Result:
     trained: bool
     simulated: bool
     analysis: str
+    source: str
     summary: str
     subjects: list[dict[str, Any]]
     metrics: dict[str, Any]
@@ -48,6 +51,14 @@ class Result:
         """Over subjects, so it holds for this story only."""
         n = len(self.scores)
         return float(np.std(self.scores, ddof=1)) / math.sqrt(n) if n > 1 else math.nan
+
+    @cached_property
+    def ceiling(self) -> float:
+        return float(mean_of_known(np.array([row["noise_ceiling"] for row in self.subjects])))
+
+    def share_of_ceiling(self, score: float) -> float:
+        """Divide by the group's ceiling, since one subject's is too noisy to divide by."""
+        return score / self.ceiling if self.ceiling > 0 else math.nan
 
     def save(self, store: Store) -> None:
         store.write_json(make_key("result", model=self.model), asdict(self))

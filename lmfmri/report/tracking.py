@@ -12,7 +12,6 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
-from lmfmri.report.files import map_path
 from lmfmri.report.results import Result
 from lmfmri.store import Store
 
@@ -23,15 +22,22 @@ _VIEW_STATE = {
     "orderByAsc": False,
     "selectedColumns": [
         *(f"metrics.`{name}`" for name in ("brain_score", "perplexity", "bits_per_byte")),
-        *(f"params.`{name}`" for name in ("family", "trained", "masked")),
+        *(f"params.`{name}`" for name in ("family", "trained", "masked", "voxel_set")),
         "tags.`data`",
     ],
 }
+_REPORT = "lmfmri.report"
 _STORE, _MODEL, _CONTENT = "lmfmri.store", "lmfmri.model", "lmfmri.content"
 
 
 def local_uri(out: Path) -> str:
-    return f"sqlite:///{quote(str(out.resolve() / 'mlflow.db'))}"
+    """Name the folder's database, which is made if need be.
+
+    MLflow keeps one connection per URI for the life of a process, even to a deleted file. So the
+    file's inode rides in the timeout's decimals, and a new file gets a new connection.
+    """
+    (database := out.resolve() / "mlflow.db").open("a").close()
+    return f"sqlite:///{quote(str(database))}?timeout=30.{database.stat().st_ino}"
 
 
 def open_client(uri: str) -> Any:
@@ -42,16 +48,26 @@ def open_client(uri: str) -> Any:
     return MlflowClient(uri)
 
 
-def log_results(out: Path, store: Store, name: str, results: list[Result]) -> None:
-    """Bring the experiment `name` up to date. A run whose result has changed is replaced."""
+def log_results(
+    out: Path,
+    store: Store,
+    name: str,
+    results: list[Result],
+    artifacts: dict[str, list[Path]],
+    report_key: str,
+) -> None:
+    """Bring the experiment `name` up to date.
+
+    A run whose result has changed is replaced. Its artifacts are renewed with each new report.
+    """
     remote = os.environ.get("MLFLOW_TRACKING_URI")
     client = open_client(remote or local_uri(out))
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
-        artifacts = None if remote else (out.resolve() / "artifacts").as_uri()
+        location = None if remote else (out.resolve() / "artifacts").as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}
         tags[f"mlflow.sharedViewState.{VIEW}"] = json.dumps(_VIEW_STATE)
-        experiment = client.get_experiment(client.create_experiment(name, artifacts, tags))
+        experiment = client.get_experiment(client.create_experiment(name, location, tags))
     elif experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
 
@@ -60,21 +76,28 @@ def log_results(out: Path, store: Store, name: str, results: list[Result]) -> No
     runs = {run.data.tags[_MODEL]: run for run in found}
     for result in reversed(results):  # the newest run is listed first, so the best goes last
         content = hashlib.sha256(json.dumps(asdict(result), sort_keys=True).encode()).hexdigest()
-        if run := runs.get(result.model):
-            if run.data.tags[_CONTENT] == content and run.info.status == "FINISHED":
-                continue
+        run = runs.get(result.model)
+        if run and (run.data.tags[_CONTENT] != content or run.info.status != "FINISHED"):
             client.set_terminated(run.info.run_id)
             client.delete_run(run.info.run_id)
-        tags = {_STORE: store.id, _MODEL: result.model, _CONTENT: content}
-        tags["data"] = "simulated" if result.simulated else "real"
-        run = client.create_run(experiment.experiment_id, tags=tags, run_name=result.model)
-        _fill_run(client, run.info.run_id, result, map_path(out, result.model))
+            run = None
+        if run is None:
+            tags = {_STORE: store.id, _MODEL: result.model, _CONTENT: content}
+            tags["data"] = "simulated" if result.simulated else "real"
+            run = client.create_run(experiment.experiment_id, tags=tags, run_name=result.model)
+            _fill_run(client, run.info.run_id, result)
+        if run.data.tags.get(_REPORT) != report_key:
+            for file in artifacts[result.model]:
+                client.log_artifact(run.info.run_id, str(file))
+            client.set_tag(run.info.run_id, _REPORT, report_key)
 
 
-def _fill_run(client: Any, run_id: str, result: Result, group_map: Path) -> None:
+def _fill_run(client: Any, run_id: str, result: Result) -> None:
     from mlflow.entities import Metric, Param
 
     finals = {"brain_score": result.brain_score, "brain_score_se": result.standard_error}
+    finals["noise_ceiling"] = result.ceiling
+    finals["share_of_ceiling"] = result.share_of_ceiling(result.brain_score)
     finals |= {key: value for key, value in result.metrics.items() if isinstance(value, float)}
     for share in ("share_lowest_alpha", "share_highest_alpha"):
         finals[share] = fmean(row[share] for row in result.subjects)
@@ -89,6 +112,4 @@ def _fill_run(client: Any, run_id: str, result: Result, group_map: Path) -> None
     params = {"family": result.family, "trained": result.trained, **result.params}
     params |= {key: value for key, value in result.metrics.items() if key not in finals}
     client.log_batch(run_id, metrics, [Param(key, str(value)) for key, value in params.items()])
-    if group_map.is_file():
-        client.log_artifact(run_id, str(group_map))
     client.set_terminated(run_id)

@@ -77,9 +77,10 @@ class Store:
         with self.publish(key) as draft, draft.open("wb") as handle:
             np.savez(handle, allow_pickle=False, **arrays)
 
-    def read_arrays(self, key: str) -> dict[str, NDArray[Any]]:
+    def read_arrays(self, key: str, *names: str) -> dict[str, NDArray[Any]]:
+        """Read the named arrays of an entry, or all of them."""
         with np.load(self.path(key)) as arrays:
-            return dict(arrays)
+            return {name: arrays[name] for name in names or arrays}
 
     def fingerprint(self, files: Sequence[Path]) -> str:
         """Hash the content of input files, reading them again only if one has been touched."""

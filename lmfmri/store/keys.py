@@ -13,10 +13,15 @@ CODE_VERSIONS = {
     "design": 1,
     "documents": 1,
     "files": 1,
+    "gram": 1,
     "loss": 1,
     "model": 1,
     "pairs": 1,
+    "presence": 1,
+    "reliability": 1,
+    "report": 1,
     "result": 1,
+    "shared": 1,
     "shard": 1,
     "story": 1,
     "subject": 1,
@@ -24,6 +29,7 @@ CODE_VERSIONS = {
     "tokenizer": 1,
     "tokens": 1,
     "training": 1,
+    "voxels": 1,
 }
 
 

@@ -6,19 +6,21 @@ from pathlib import Path
 from lmfmri.actors.features import extract
 from lmfmri.actors.runtime import Runtime
 from lmfmri.actors.scoring import score_shards
+from lmfmri.data.group_mask import with_group_mask
 from lmfmri.data.study import load_study
 from lmfmri.data.subjects import Subject
 from lmfmri.errors import IncompleteSweepError, InputError
-from lmfmri.report.files import remove_map, write_map, write_scores
 from lmfmri.report.ranking import print_ranking
-from lmfmri.report.results import Result, load_results
-from lmfmri.report.tracking import log_results
+from lmfmri.report.results import Result
+from lmfmri.report.views import write_views
 from lmfmri.store import Store
 from lmfmri.sweep.entries import Entry, trained_entry, untrained_entry
 from lmfmri.sweep.plan import Plan, make_plan
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.provenance import describe_analysis
 from lmfmri.sweep.settings import Sweep
 from lmfmri.sweep.summary import grid_warning, make_result
+from lmfmri.sweep.voxels import choose_voxels
 from lmfmri.terminal import note
 
 # Loading and running a model takes about this many times the size of its weights.
@@ -31,6 +33,7 @@ def open_plan(sweep: Sweep, out: Path) -> Plan:
         store = Store(out / "store")
     except OSError as error:
         raise InputError(f"The output folder {out} cannot be written: {error.strerror}.") from None
+    study = with_group_mask(store, study)
     plan = make_plan(sweep, store, study)
     for text in study.notes:
         note(text)
@@ -43,6 +46,7 @@ def run_sweep(sweep: Sweep, out: Path) -> list[Result]:
     store, failures = plan.store, dict[str, str]()
     with Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
         subjects = prepare_subjects(runtime, store, plan.study, plan.subject_keys)
+        voxels = choose_voxels(runtime, plan, subjects)
         if plan.corpus:
             prepare_corpus(runtime, store, plan.corpus, [run.story.text for run in plan.study.runs])
         entries = [Entry(name, {0: source}) for name, source in plan.sources.items()]
@@ -50,14 +54,21 @@ def run_sweep(sweep: Sweep, out: Path) -> list[Result]:
         entries = _extract(runtime, plan, entries, failures)
         entries = _score(runtime, plan, subjects, entries, failures)
 
-    fresh = []
+    analysis, fresh = describe_analysis(plan, subjects, voxels), []
     for entry in entries:
         try:
-            fresh.append(make_result(plan, subjects, entry))
+            fresh.append(make_result(plan, subjects, voxels, analysis.key, entry))
             fresh[-1].save(store)
         except InputError as error:
             failures[entry.name] = str(error)
-    results = _write_views(plan, out, fresh, failed=set(failures)) if fresh else []
+    results = []
+    if fresh:
+        analysis.save(store, [result.model for result in fresh], list(failures))
+        results = write_views(out, store)
+        for text in grid_warning(plan, fresh):
+            note(text)
+        print_ranking(results)
+        note(f"The report is {out / 'report.html'}. Compare runs with: lmfmri ui {out}")
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
         raise IncompleteSweepError(f"{len(failures)} of the sweep's models failed:{causes}")
@@ -140,28 +151,3 @@ def _without_failed(
             if source.key in errors:
                 failures[entry.name] = errors[source.key]
     return [entry for entry in entries if entry.name not in failures]
-
-
-def _write_views(plan: Plan, out: Path, fresh: list[Result], failed: set[str]) -> list[Result]:
-    """Tables also keep the folder's earlier models, if they had the same study and settings."""
-    store, analysis = plan.store, plan.analysis_key
-    results, outdated = list[Result](), list[Result]()
-    for result in load_results(store):
-        current = result.analysis == analysis and result.model not in failed
-        (results if current else outdated).append(result)
-    write_scores(out, store, results)
-    for result in outdated:
-        remove_map(out, result.model)
-    for result in results if plan.study.grid.affine is not None else []:
-        write_map(out, store, plan.study, result)
-    names = {result.model for result in fresh}
-    log_results(out, store, plan.sweep.name, [r for r in results if r.model in names])
-
-    if outdated:
-        names_left = ", ".join(result.model for result in outdated)
-        note(f"Not listed, since they were scored on other data or settings: {names_left}.")
-    for text in grid_warning(plan, fresh):
-        note(text)
-    print_ranking(results)
-    note(f"Scores are in {out / 'scores.parquet'}. Compare runs with: lmfmri ui {out}")
-    return results

@@ -130,5 +130,10 @@ def _disk(plan: Plan) -> dict[str, float]:
         weights += n_steps * size * _n_parameters(settings)
         features += n_steps * (settings.layers + 1) * settings.width
     n_scored = len(plan.sources) + n_steps * len(plan.jobs)
-    scores = 4 * n_scans * features + 5 * len(study.folds) * n_voxels * n_scored
-    return {"BOLD": 4 * n_scans * n_voxels, "text": text, "checkpoints": weights, "scores": scores}
+    scores = 4 * n_scans * features + (5 * len(study.folds) + 4) * n_voxels * n_scored
+    return {
+        "BOLD": 4 * n_scans * (n_voxels + n_scans * len(study.bold)),
+        "text": text,
+        "checkpoints": weights,
+        "scores": scores,
+    }

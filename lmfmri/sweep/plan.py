@@ -1,16 +1,21 @@
 """A sweep with its inputs read and checked, and its keys worked out. Nothing long happens here."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lmfmri.actors.features import Stimulus
 from lmfmri.actors.runtime import allowed_cpus
 from lmfmri.actors.scoring import Regression
 from lmfmri.corpus.splits import CorpusPlan, plan_corpus
+from lmfmri.data.bold import read_labels
 from lmfmri.data.study import Study
 from lmfmri.data.subjects import subject_keys
 from lmfmri.errors import InputError
 from lmfmri.models.sources import Source, resolve_model
-from lmfmri.store import Store, make_key
+from lmfmri.store import Store
 from lmfmri.sweep.settings import Resources, Sweep
 from lmfmri.training.job import Job, checkpoint_steps, decision_steps
 from lmfmri.training.settings import Training
@@ -27,16 +32,7 @@ class Plan:
     jobs: list[Job]
     stimulus: Stimulus
     regression: Regression
-
-    @property
-    def analysis_key(self) -> str:
-        """Shared by results whose brain scores can be compared."""
-        return make_key(
-            "analysis",
-            subjects=self.subject_keys,
-            stimulus=self.stimulus.description,
-            ridge=[self.regression.alphas, self.regression.criterion],
-        )
+    chosen_voxels: NDArray[np.bool_] | None
 
     def steps(self, job: Job) -> list[int]:
         """Return the steps to store and score, once the job's tokens are stored."""
@@ -55,6 +51,7 @@ class Plan:
 
 def make_plan(sweep: Sweep, store: Store, study: Study) -> Plan:
     _check_resources(sweep.resources)
+    chosen = _read_voxel_mask(sweep.voxels, study) if isinstance(sweep.voxels, Path) else None
     sources = {name: resolve_model(store, name) for name in sweep.named_models}
     corpus, jobs = None, []
     if sweep.corpus is not None:
@@ -63,7 +60,16 @@ def make_plan(sweep: Sweep, store: Store, study: Study) -> Plan:
     stimulus = Stimulus(study.runs, study.tr, sweep.context, corpus.key if corpus else None)
     regression = Regression(study.folds, sorted(set(sweep.alphas)), sweep.criterion)
     keys = subject_keys(store, study)
-    return Plan(sweep, store, study, keys, sources, corpus, jobs, stimulus, regression)
+    return Plan(sweep, store, study, keys, sources, corpus, jobs, stimulus, regression, chosen)
+
+
+def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:
+    if not path.is_file():
+        raise InputError(f"voxels must be srm25, srm25-all-runs, all or a mask; {path} is no file.")
+    chosen: NDArray[np.bool_] = read_labels(path, study.grid)[0][study.channels] != 0
+    if not chosen.any():
+        raise InputError(f"The mask {path} holds none of the study's voxels.")
+    return chosen
 
 
 def _check_resources(resources: Resources) -> None:

@@ -24,7 +24,7 @@ def prepare_subjects(
     }
     size = 16 * len(study.channels) * sum(run.n_scans for run in study.runs)
     title = f"Preparing {len(calls)} subjects"
-    _require(runtime.run(title, calls, memory_bytes=dict.fromkeys(calls, size)))
+    runtime.require(title, calls, size)
 
     subjects = [load_subject(store, name, key) for name, key in keys.items()]
     usable = [subject for subject in subjects if len(subject.voxels)]
@@ -52,7 +52,7 @@ def prepare_corpus(runtime: Runtime, store: Store, corpus: CorpusPlan, stimuli: 
         for part in corpus.parts
         if not store.has(part.key)
     }
-    _require(runtime.run("Reading the corpus", calls))
+    runtime.require("Reading the corpus", calls)
     if not store.has(corpus.key):
         split_corpus(store, corpus)
     note(describe_corpus(store, corpus.key))
@@ -65,16 +65,11 @@ def prepare_tokens(runtime: Runtime, store: Store, token_sets: list[TokenSet]) -
         for key, tokens in distinct.items()
         if not store.has(key)
     }
-    _require(runtime.run("Training tokenizers", calls))
+    runtime.require("Training tokenizers", calls)
     calls = {
         key: partial(prepare_shard, store, tokens, key, rows)
         for tokens in distinct.values()
         for key, rows in tokens.shards(store).items()
         if not store.has(key)
     }
-    _require(runtime.run("Tokenising", calls))
-
-
-def _require(failures: dict[str, str]) -> None:
-    if failures:
-        raise InputError(next(iter(failures.values())))
+    runtime.require("Tokenising", calls)

@@ -4,7 +4,7 @@ import os
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Discriminator,
@@ -19,9 +19,11 @@ from pydantic import (
 
 from lmfmri.corpus.settings import Corpus
 from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, PAPER_ALPHAS, Criterion
+from lmfmri.encoding.shared_response import DEFAULT_COMPONENTS
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import UNTRAINED
 from lmfmri.settings import Settings
+from lmfmri.stats.group import Statistics
 from lmfmri.training.settings import Training
 
 PAPER_CONTEXT = Context(sentences=20, tokens=512)
@@ -71,6 +73,13 @@ class Sweep(Settings):
     context: Context = Context()
     alphas: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=250)] = PAPER_ALPHAS
     criterion: Criterion = "r"
+    voxels: Annotated[
+        Literal["srm25", "srm25-all-runs", "all"] | Path, Field(union_mode="left_to_right")
+    ] = "srm25"
+    """Over which voxels R is averaged. The paper uses "srm25-all-runs"; a path names a mask."""
+    components: Annotated[int, Field(ge=1, le=200)] = DEFAULT_COMPONENTS
+    """Of the shared response model."""
+    statistics: Statistics = Statistics()
     resources: Resources = Resources()
 
     @property
@@ -97,6 +106,8 @@ class Sweep(Settings):
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise ValueError(f"{count} models are named {name!r}; each needs a name of its own")
+        for name in {name for pair in self.statistics.contrasts for name in pair} - set(names):
+            raise ValueError(f"a contrast names {name!r}, which is not one of the models")
         for training in self.trainings:
             needed = "wikipedia" if training.corpus == "wikipedia" else "books"
             if self.corpus is None:

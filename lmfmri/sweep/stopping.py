@@ -13,7 +13,7 @@ class GroupedAsha(FIFOScheduler):
     """One ASHA for each family and tokenizer: a GloVe cost says nothing about a BERT loss."""
 
     def __init__(self, jobs: dict[str, Job]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._groups = {
             key: (job.settings.family, job.tokens.tokenizer_key) for key, job in jobs.items()
         }

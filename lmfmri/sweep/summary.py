@@ -4,30 +4,34 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lmfmri.data.subjects import Subject
 from lmfmri.errors import InputError
 from lmfmri.models.sources import Source
 from lmfmri.report.results import Result
+from lmfmri.stats.group import mean_of_known
 from lmfmri.store import make_key
 from lmfmri.sweep.entries import Entry
 from lmfmri.sweep.plan import Plan
+from lmfmri.sweep.voxels import VoxelSet, score_in
 
 # A voxel responds if its R is this many times 1 / sqrt(scans), the spread of R under white noise.
 _RESPONSIVE = 3.0
 _PILE_UP = 0.5
 
 
-def make_result(plan: Plan, subjects: list[Subject], entry: Entry) -> Result:
+def make_result(
+    plan: Plan, subjects: list[Subject], voxels: VoxelSet, analysis: str, entry: Entry
+) -> Result:
     store, source = plan.store, entry.sources[entry.step]
-    keys = {step: _summarise(plan, subjects, each) for step, each in entry.sources.items()}
+    keys = {step: _summarise(plan, subjects, voxels, each) for step, each in entry.sources.items()}
     summary = store.read_arrays(keys[entry.step])
     columns = ("brain_score", "n_voxels", "share_lowest_alpha", "share_highest_alpha")
     rows = [
         {"subject": subject.name}
         | {column: summary[column][index].item() for column in columns}
-        | {"n_left_out": len(plan.study.channels) - int(summary["n_voxels"][index])}
+        | {"n_left_out": len(plan.study.channels) - len(subject.voxels), "voxel_set": voxels.name}
+        | {"noise_ceiling": voxels.ceilings[index]}
         for index, subject in enumerate(subjects)
     ]
     if not summary["n_voxels"].any():
@@ -36,7 +40,11 @@ def make_result(plan: Plan, subjects: list[Subject], entry: Entry) -> Result:
     curves: dict[str, list[tuple[int, float]]] = {}
     if history := entry.history:
         for step, each in entry.sources.items():
-            values = {"brain_score": float(np.mean(store.read_arrays(keys[step])["brain_score"]))}
+            values = {
+                "brain_score": float(
+                    mean_of_known(store.read_arrays(keys[step], "brain_score")["brain_score"])
+                )
+            }
             for name, value in (values | _perplexities(plan, each)).items():
                 if isinstance(value, float):
                     curves.setdefault(name, []).append((step, value))
@@ -51,13 +59,15 @@ def make_result(plan: Plan, subjects: list[Subject], entry: Entry) -> Result:
         "context_tokens": sweep.context.tokens,
         "alphas": " ".join(f"{alpha:.4g}" for alpha in plan.regression.alphas),
         "criterion": sweep.criterion,
+        "voxel_set": voxels.name,
     }
     return Result(
         model=entry.name,
         family=source.family,
         trained=source.trained,
         simulated=plan.study.simulated,
-        analysis=plan.analysis_key,
+        analysis=analysis,
+        source=source.key,
         summary=keys[entry.step],
         subjects=rows,
         metrics=_perplexities(plan, source),
@@ -72,7 +82,9 @@ def grid_warning(plan: Plan, results: list[Result]) -> list[str]:
     """Name the models whose responsive voxels mostly chose one end of the alphas."""
     piles: dict[int, list[str]] = {}
     for result in results:
-        chosen = plan.store.read_arrays(result.summary)["responsive_by_alpha"]
+        chosen = plan.store.read_arrays(result.summary, "responsive_by_alpha")[
+            "responsive_by_alpha"
+        ]
         for end in (0, -1):
             # With one feature, as for word rate, alpha cannot change a correlation.
             if chosen[end] > _PILE_UP * chosen.sum() and result.family != "word-rate":
@@ -98,36 +110,39 @@ def _perplexities(plan: Plan, source: Source) -> dict[str, Any]:
     }
 
 
-def _summarise(plan: Plan, subjects: list[Subject], source: Source) -> str:
-    """Store each subject's mean R and the group map, reading one subject at a time."""
+def _summarise(plan: Plan, subjects: list[Subject], voxels: VoxelSet, source: Source) -> str:
+    """Store each subject's brain score and map of R, reading one subject at a time."""
     store, regression, design = plan.store, plan.regression, plan.stimulus.design_key(source)
     shards = [[regression.shard_key(design, shard) for shard in s.shards] for s in subjects]
-    key = make_key("summary", shards=shards)
+    key = make_key("summary", shards=shards, voxels=voxels.key)
     if store.has(key):
         return key
 
     n_alphas, n_scans = len(regression.alphas), sum(f.stop - f.start for f in regression.folds)
-    total, count = np.zeros((2, len(plan.study.channels)))
-    means, sizes, by_alpha, responsive = [], [], [], np.zeros(n_alphas, dtype=np.int64)
-    for subject, keys in zip(subjects, shards, strict=True):
+    maps = np.full((len(subjects), len(plan.study.channels)), np.nan, dtype=np.float32)
+    scores, sizes, shares, responsive = [], [], [], np.zeros(n_alphas, dtype=np.int64)
+    for row, (subject, keys) in enumerate(zip(subjects, shards, strict=True)):
         stored = [store.read_arrays(shard) for shard in keys]
-        r = np.hstack([shard["fold_r"] for shard in stored]).mean(axis=0, dtype=np.float64)
-        scored = np.isfinite(r)
-        r, chosen = r[scored], np.hstack([s["fold_alpha_index"] for s in stored])[:, scored]
-        total[subject.voxels[scored]] += r
-        count[subject.voxels[scored]] += 1
-        means.append(r.mean() if r.size else math.nan)
-        sizes.append(r.size)
-        by_alpha.append(np.bincount(chosen.ravel(), minlength=n_alphas))
+        fold_r, chosen = (
+            np.hstack([s[name] for s in stored]) for name in ("fold_r", "fold_alpha_index")
+        )
+        r = maps[row, subject.voxels] = fold_r.mean(axis=0, dtype=np.float64)
+        used = voxels.by_fold[:, subject.voxels] & np.isfinite(r)
+        scores.append(score_in(voxels.by_fold, subject, np.where(used, fold_r, np.nan)))
+        sizes.append(round(used.sum() / len(used)))
+        shares.append(np.bincount(chosen[used], minlength=n_alphas) / (used.sum() or np.nan))
         strong = chosen[:, r > _RESPONSIVE / math.sqrt(n_scans)]
         responsive += np.bincount(strong.ravel(), minlength=n_alphas)
 
-    shares = _ratio(np.array(by_alpha), np.sum(by_alpha, axis=1, keepdims=True))
-    arrays = {"brain_score": means, "n_voxels": sizes, "responsive_by_alpha": responsive}
-    ends = {"share_lowest_alpha": shares[:, 0], "share_highest_alpha": shares[:, -1]}
-    store.write_arrays(key, {**arrays, **ends, "mean_r": _ratio(total, count).astype(np.float32)})
+    arrays = {
+        "brain_score": scores,
+        "n_voxels": sizes,
+        "responsive_by_alpha": responsive,
+        "r": maps,
+    }
+    ends = {
+        "share_lowest_alpha": [s[0] for s in shares],
+        "share_highest_alpha": [s[-1] for s in shares],
+    }
+    store.write_arrays(key, {**arrays, **ends})
     return key
-
-
-def _ratio(top: NDArray[Any], bottom: NDArray[Any]) -> NDArray[np.float64]:
-    return np.asarray(top / np.where(bottom > 0, bottom, np.nan))

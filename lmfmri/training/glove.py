@@ -52,8 +52,10 @@ class GloveLearner:
                 for name, stream in streams.items():
                     separator = vocabulary[END_OF_TEXT]
                     count_pairs(draft / name, stream, len(vocabulary), window, separator, threads)
-        blocks = (map_blocks(store.path(key) / name) for name in ("train", "validation"))
-        return cls(job.settings, sorted(vocabulary, key=vocabulary.__getitem__), *blocks, threads)
+        pairs, held_out = (map_blocks(store.path(key) / name) for name in ("train", "validation"))
+        return cls(
+            job.settings, sorted(vocabulary, key=vocabulary.__getitem__), pairs, held_out, threads
+        )
 
     def advance(self, step: int) -> float:
         n, rng = len(self._pairs), np.random.default_rng([self._settings.seed, step])
@@ -72,7 +74,9 @@ class GloveLearner:
         That text is shorter, which lowers every log count alike; a variance ignores this.
         """
         blocks = (block for row in self._validation for block in row)
-        weight, first, second = sum(_moments(b, self.weights, self.biases) for b in blocks)
+        weight, first, second = np.sum(
+            [_moments(b, self.weights, self.biases) for b in blocks], axis=0
+        )
         return float(second / weight - (first / weight) ** 2)
 
     def state(self) -> State:

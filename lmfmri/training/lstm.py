@@ -51,7 +51,7 @@ class LstmRecipe(Recipe):
     def batch(self, stream: TokenStream, epoch: int, position: int) -> NDArray[np.int64]:
         size, length = self.settings.batch_size, self.settings.context
         starts = (len(stream) - 1) // size * np.arange(size) + position * length
-        return np.stack([stream.read(start, length + 1) for start in starts])
+        return np.stack([stream.read(start, length + 1) for start in starts.tolist()])
 
     def loss(self, ids: Tensor, rows: slice) -> Tensor:
         return self._loss(ids, self.carried[:, :, rows])

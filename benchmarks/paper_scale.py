@@ -1,0 +1,128 @@
+"""One model over a SIMULATED study of the paper's size, through a real sweep, timed by stage.
+
+51 subjects x 26,164 voxels x 2,816 scans, and an untrained GPT-2 of four layers: 3,840 features.
+It needs about 26 GB of disk in its folder. There is no peer; `peer` is the budget for memory, and
+null for times.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import psutil
+import yaml
+from harness import report, seconds
+from ridge import SCANS
+
+from lmfmri import api
+from lmfmri.corpus.tokenizer import END_OF_TEXT, train_tokenizer
+from lmfmri.data.simulate import AUDITORY, LANGUAGE, region, simulate_run
+
+MEMORY_BUDGET_GB = 10
+
+
+def simulate(folder, n_subjects, n_voxels):
+    from nilearn.datasets import load_mni152_gm_template
+
+    template = load_mni152_gm_template(resolution=4)
+    density = template.get_fdata()
+    inside = density >= np.sort(density, axis=None)[-n_voxels]
+    box = tuple(slice(each.min(), each.max() + 1) for each in np.nonzero(inside))
+    mask = nibabel.Nifti1Image(inside.astype(np.uint8), template.affine).slicer[box]
+    mask.to_filename(folder / "mask.nii")
+    inside = inside[box]
+    auditory, language = (region(mask, centres)[inside] for centres in (AUDITORY, LANGUAGE))
+    signals = [np.column_stack(simulate_run(folder, n, scans)) for n, scans in enumerate(SCANS, 1)]
+    shared = np.random.default_rng(0).standard_normal((signals[0].shape[1] - 1, len(language)))
+    tuning = np.vstack([0.4 * auditory, 0.15 * shared * language]).astype(np.float32)
+
+    def write_subject(subject):
+        rng = np.random.default_rng([1, subject])
+        for run, signal in enumerate(signals, 1):
+            series = rng.standard_normal((len(signal), len(language)), np.float32)
+            series += signal.astype(np.float32) @ tuning
+            volumes = np.zeros((len(signal), inside.size), np.int8)
+            positions = np.ravel_multi_index(np.nonzero(inside), inside.shape, order="F")
+            volumes[:, positions] = np.rint(16 * series).clip(-127, 127)
+            data = volumes.T.reshape(*inside.shape, -1, order="F")
+            nibabel.Nifti1Image(data, mask.affine).to_filename(
+                folder / f"s{subject:02}_run{run}.nii"
+            )
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write_subject, range(n_subjects)))
+    runs = [{"words": f"run{n}.csv", "text": f"run{n}.txt"} for n in range(1, len(SCANS) + 1)]
+    study = {"simulated": True, "tr": 2, "bold": "s{subject}_run{run}.nii", "mask": "mask.nii"}
+    (folder / "study.yaml").write_text(yaml.safe_dump(study | {"runs": runs}))
+
+
+def describe_model(folder):
+    import transformers
+
+    texts = [file.read_text() for file in sorted(folder.glob("run*.txt"))]
+    tokenizer = train_tokenizer("bpe", 2000, lambda: texts)
+    wrapped = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token=END_OF_TEXT
+    )
+    wrapped.save_pretrained(folder / "gpt2")
+    transformers.GPT2Config(
+        vocab_size=len(wrapped), n_layer=4, bos_token_id=0, eos_token_id=0
+    ).save_pretrained(folder / "gpt2")
+    return f"untrained:{folder / 'gpt2'}"
+
+
+def private_bytes():
+    """Anonymous and shared memory of this process and its descendants: all but mapped files."""
+    total = 0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with contextlib.suppress(OSError):
+            rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+            total += 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup)))
+    return total
+
+
+class Log(io.StringIO):
+    def write(self, text):
+        sys.__stderr__.write(text)
+        return super().write(text)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the simulated study, which is reused")
+    parser.add_argument("--subjects", type=int, default=51)
+    parser.add_argument("--voxels", type=int, default=26164)
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    if not (args.folder / "study.yaml").exists():
+        simulate(args.folder, args.subjects, args.voxels)
+    model, peak, done = describe_model(args.folder), [0], threading.Event()
+
+    def watch():
+        while not done.wait(0.5):
+            peak[0] = max(peak[0], private_bytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    with contextlib.redirect_stderr(log := Log()), contextlib.redirect_stdout(log):
+        total, _ = seconds(api.score, args.folder / "study.yaml", model, args.folder / "results")
+    done.set()
+    for name, took in [
+        *re.findall(r"(.+): done in (\d+) s", log.getvalue()),
+        ("All", round(total)),
+    ]:
+        print(
+            json.dumps({"name": name, "ours": int(took), "peer": None, "ratio": None, "unit": "s"})
+        )
+    report("peak private memory", peak[0] / 1e9, MEMORY_BUDGET_GB, "GB")
+
+
+if __name__ == "__main__":
+    main()

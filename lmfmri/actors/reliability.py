@@ -1,0 +1,89 @@
+"""Tasks that predict each subject from the others, holding one subject's voxels at a time."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfmri.actors.runtime import Runtime
+from lmfmri.data.subjects import Subject, map_subject
+from lmfmri.encoding import shared_response as srm
+from lmfmri.store import Store, make_key
+
+
+def predict_from_others(
+    runtime: Runtime,
+    store: Store,
+    subjects: list[Subject],
+    n_scans: list[int],
+    n_components: int | None,
+) -> list[str]:
+    """Return, per subject, the key of two (runs, voxels) arrays of correlations.
+
+    `ceiling[t]` is for run t. `without[t]` is the mean over the other runs, and owes nothing to
+    run t. With `n_components` the prediction is a shared response model's; without, it is the
+    mean of the other subjects in the same channel.
+    """
+    shared = make_key("shared", subjects=[s.key for s in subjects], components=n_components)
+    keys = [make_key("reliability", shared=shared, subject=subject.key) for subject in subjects]
+    missing = {key: s for key, s in zip(keys, subjects, strict=True) if not store.has(key)}
+    if not missing:
+        return keys
+    if n_components is None:
+        runtime.require(
+            "Correlating subjects", {shared: partial(_correlate, store, subjects, keys, n_scans)}
+        )
+        return keys
+
+    grams = {_gram_key(subject): partial(_write_gram, store, subject) for subject in subjects}
+    runtime.require(
+        "Summarising subjects", {k: call for k, call in grams.items() if not store.has(k)}
+    )
+    if not store.has(shared):
+        fit = partial(_fit, store, shared, subjects, n_scans, n_components)
+        runtime.require("Fitting the shared response", {shared: fit})
+    calls = {key: partial(_predict, store, key, shared, s, n_scans) for key, s in missing.items()}
+    runtime.require("Predicting each subject from the others", calls)
+    return keys
+
+
+def _gram_key(subject: Subject) -> str:
+    return make_key("gram", subject=subject.key)
+
+
+def _map_gram(store: Store, subject: Subject) -> NDArray[np.float32]:
+    return np.asarray(np.load(store.path(_gram_key(subject)), mmap_mode="r"))
+
+
+def _write_gram(store: Store, subject: Subject) -> None:
+    with store.publish(_gram_key(subject)) as draft, draft.open("wb") as handle:
+        np.save(handle, srm.gram_matrix(map_subject(store, subject.key)))
+
+
+def _fit(
+    store: Store, key: str, subjects: list[Subject], n_scans: list[int], n_components: int
+) -> None:
+    grams = [_map_gram(store, subject) for subject in subjects]
+    store.write_arrays(key, vars(srm.fit_shared_response(grams, n_scans, n_components)))
+
+
+def _predict(store: Store, key: str, shared_key: str, subject: Subject, n_scans: list[int]) -> None:
+    shared = srm.SharedResponse(**store.read_arrays(shared_key))
+    series, gram = map_subject(store, subject.key), _map_gram(store, subject)
+    r = srm.predict_subject(series, gram, shared, n_scans)
+    own = np.eye(len(n_scans), dtype=bool)
+    without = np.where(own[..., None], 0, r).sum(axis=1) / (len(n_scans) - 1)
+    store.write_arrays(key, {"ceiling": r[own], "without": without})
+
+
+def _correlate(store: Store, subjects: list[Subject], keys: list[str], n_scans: list[int]) -> None:
+    n_channels = max(int(subject.voxels[-1]) for subject in subjects) + 1
+    total, count = np.zeros((n_channels, sum(n_scans)), np.float32), np.zeros(n_channels, int)
+    for subject in subjects:
+        total[subject.voxels] += map_subject(store, subject.key)
+        count[subject.voxels] += 1
+    for subject, key in zip(subjects, keys, strict=True):
+        series = map_subject(store, subject.key)
+        r = srm.correlate_runs(series, total[subject.voxels] - series, n_scans)
+        r[:, count[subject.voxels] < 2] = np.nan
+        store.write_arrays(key, {"ceiling": r})

@@ -1,0 +1,116 @@
+"""Where channels lie: in a volume, on a surface, among CIFTI grayordinates, or nowhere."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import nibabel
+import numpy as np
+from nibabel import cifti2, gifti
+from numpy.typing import NDArray
+
+_AFFINE_TOLERANCE_MM = 1e-3
+_HEMISPHERES = {"L": "CortexLeft", "R": "CortexRight"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A volume's channels are its voxels in Fortran order.
+
+    A GIFTI grid's `shape` has the vertices of each hemisphere, left first, and its `layout` their
+    letters. A CIFTI grid's `layout` is the XML of its brain models.
+    """
+
+    kind: Literal["volume", "gifti", "cifti", "matrix"]
+    shape: tuple[int, ...]
+    affine: NDArray[np.float64] | None = None
+    layout: str = ""
+
+    @property
+    def size(self) -> int:
+        return sum(self.shape) if self.kind == "gifti" else math.prod(self.shape)
+
+    def matches(self, other: "Grid") -> bool:
+        if (self.kind, self.shape, self.layout) != (other.kind, other.shape, other.layout):
+            return False
+        if self.affine is None or other.affine is None:
+            return True
+        return np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE_MM)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"affine": None if self.affine is None else self.affine.tolist()}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Grid":
+        affine = None if fields["affine"] is None else np.array(fields["affine"])
+        return cls(fields["kind"], tuple(fields["shape"]), affine, fields["layout"])
+
+    def spread(self, channels: NDArray[np.int64], values: NDArray[Any]) -> NDArray[np.float32]:
+        """Place (channels, ...) values on the whole grid, with NaN elsewhere."""
+        whole = np.full((self.size, *values.shape[1:]), np.nan, dtype=np.float32)
+        whole[channels] = values
+        return (
+            whole.reshape(*self.shape, *values.shape[1:], order="F")
+            if self.kind == "volume"
+            else whole
+        )
+
+    def __str__(self) -> str:
+        if self.affine is None:
+            return f"{self.size} {self.kind} channels"
+        size = " x ".join(map(str, self.shape))
+        return f"{size} voxels, affine {self.affine[:3].round(4).tolist()}"
+
+
+def cifti_grid(models: Any) -> Grid:
+    header = cifti2.Cifti2Header.from_axes((cifti2.ScalarAxis([""]), models))
+    return Grid("cifti", (len(models),), layout=header.to_xml().decode())
+
+
+def write_image(
+    stem: Path,
+    grid: Grid,
+    channels: NDArray[np.int64],
+    values: NDArray[Any],
+    description: str,
+    tr: float | None = None,
+) -> list[Path]:
+    """Write (channels,) or (maps, channels) in the grid's format; with `tr`, as a time series.
+
+    Returns the files: `stem` with the format's ending, one per hemisphere, or none for a matrix.
+    """
+    whole = grid.spread(channels, values.T)
+    images: dict[str, Any] = {}
+    if grid.kind == "volume":
+        image = images[".nii.gz"] = nibabel.Nifti1Image(whole, grid.affine)
+        image.header.set_xyzt_units("mm", "sec")
+        image.header["descrip"], image.header["pixdim"][4] = description.encode()[:79], tr or 1
+    elif grid.kind == "gifti":
+        for side, part in zip(grid.layout, np.split(whole, grid.shape[:-1]), strict=True):
+            intent = "NIFTI_INTENT_TIME_SERIES" if tr else "NIFTI_INTENT_NONE"
+            arrays = [gifti.GiftiDataArray(row, intent) for row in np.atleast_2d(part.T)]
+            meta = {"Description": description}
+            if side in _HEMISPHERES:
+                meta["AnatomicalStructurePrimary"] = _HEMISPHERES[side]
+            ending = f"_hemi-{side}.func.gii" if side in _HEMISPHERES else ".func.gii"
+            images[ending] = gifti.GiftiImage(darrays=arrays, meta=gifti.GiftiMetaData(meta))
+    elif grid.kind == "cifti":
+        rows = np.atleast_2d(whole.T)
+        models = cifti2.Cifti2Extension.from_bytes(grid.layout.encode()).get_object().get_axis(1)
+        axis = (
+            cifti2.SeriesAxis(0, tr, len(rows))
+            if tr
+            else cifti2.ScalarAxis([description] * len(rows))
+        )
+        image = images[".dtseries.nii" if tr else ".dscalar.nii"] = cifti2.Cifti2Image(
+            rows, (axis, models)
+        )
+        image.nifti_header.set_intent("ConnDenseSeries" if tr else "ConnDenseScalar")
+
+    paths = [stem.with_name(stem.name + ending) for ending in images]
+    for path, image in zip(paths, images.values(), strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image.to_filename(draft := path.with_name(f".{path.name}"))
+        draft.replace(path)
+    return paths

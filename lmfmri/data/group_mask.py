@@ -1,0 +1,56 @@
+"""The mask of a study that gives none: voxels present in at least half of the subjects."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfmri.data.bold import read_bold
+from lmfmri.data.grid import Grid
+from lmfmri.data.study import Study
+from lmfmri.errors import InputError
+from lmfmri.store import Store, make_key
+
+# The outline of a brain shows in a few scans, and these are all that must be decompressed.
+_SCANS_PER_RUN = 4
+
+
+def with_group_mask(store: Store, study: Study) -> Study:
+    """Narrow an unmasked study of volumes to its group mask. Others are returned as they are."""
+    if study.masked or study.grid.kind != "volume":
+        return study
+    count = np.zeros(study.grid.size, dtype=np.int64)
+    for files in study.bold.values():
+        key = make_key("presence", files=store.fingerprint(files), grid=study.grid.to_json())
+        if not store.has(key):
+            store.write_arrays(key, {"present": np.packbits(_presence(files, study.grid))})
+        count += np.unpackbits(store.read_arrays(key)["present"], count=len(count))
+    channels = np.flatnonzero(2 * count >= len(study.bold))
+    if not channels.size:
+        raise InputError(f"{study.path}: no voxel is present in half of the subjects.")
+    note = f"The group mask has {len(channels):,} voxels, present in at least half of the subjects."
+    return replace(study, channels=channels, notes=[*study.notes, note])
+
+
+def _presence(files: list[Path], grid: Grid) -> NDArray[np.bool_]:
+    """Return nilearn's EPI mask or, where the images show no head, the voxels that hold data."""
+    from nilearn.masking import compute_epi_mask
+
+    everywhere = np.arange(grid.size)
+    total, holds_data = np.zeros(grid.size), np.ones(grid.size, dtype=bool)
+    for file in files:
+        scans = read_bold(file, everywhere, grid, _SCANS_PER_RUN)
+        holds_data &= np.isfinite(scans).all(axis=0) & scans.any(axis=0)
+        total += np.nan_to_num(scans).mean(axis=0)
+    mean = nibabel.Nifti1Image(total.reshape(grid.shape, order="F"), grid.affine)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Computed an empty mask")
+        head = np.asarray(compute_epi_mask(mean).dataobj).ravel(order="F") > 0
+    if not head.any() or head.all():
+        return holds_data
+    # Standardised or cropped data have no bright head on a dark ground.
+    bright = np.median(total[head]) > max(3 * np.median(np.abs(total[~head])), -2 * total.min())
+    return holds_data & head if bright else holds_data

@@ -1,0 +1,241 @@
+"""Figures at a journal's full width. Each function draws one, or None if it has nothing to show."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import NDArray
+
+from lmfmri.report.results import Result
+from lmfmri.stats.group import interval
+
+Array = NDArray[Any]
+
+STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a model's name is only text
+    "pdf.fonttype": 42,
+}
+WIDTH = 7.2
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = {"glove": "#E69F00", "lstm": "#D55E00", "gpt2": "#009E73", "bert": "#0072B2"}
+_NAMES = {"glove": "GloVe", "lstm": "LSTM", "gpt2": "GPT-2", "bert": "BERT"}
+_MARKERS = "osD^vP*X"
+
+
+def brain_scores(results: Sequence[Result], ceiling: float) -> Figure:
+    figure, axes = _rows([result.model for result in results])
+    for row, result in enumerate(results):
+        colour, (mean, low, high) = _colour(result), interval(result.scores)
+        jitter = np.linspace(-0.22, 0.22, len(result.scores) + 2)[1:-1]
+        axes.plot(result.scores, row + jitter, ".", color=colour, alpha=0.35, ms=4, mew=0)
+        axes.plot([low, high], [row, row], color=colour, lw=1.5)
+        axes.plot(mean, row, "o", color=colour, mfc=colour if result.trained else "white", ms=5)
+    if np.isfinite(ceiling):
+        axes.axvline(ceiling, color="0.3", ls="--", lw=0.8)
+        axes.text(ceiling, 1.01, "noise ceiling", transform=axes.get_xaxis_transform(), ha="center")
+    axes.set_xlabel("Brain score (mean R)")
+    return figure
+
+
+def distributions(values: Mapping[str, tuple[Result, Array]], label: str) -> Figure | None:
+    if not values:
+        return None
+    figure, axes = _rows(list(values))
+    for row, (result, voxels) in enumerate(values.values()):
+        colour = _colour(result)
+        axes.boxplot(
+            voxels[np.isfinite(voxels)], positions=[row], orientation="horizontal", widths=0.6,
+            whis=(5, 95), showfliers=False, showcaps=False, patch_artist=True, manage_ticks=False,
+            boxprops={"facecolor": colour if result.trained else "white", "edgecolor": colour},
+            whiskerprops={"color": colour}, medianprops={"color": "black"},
+        )  # fmt: skip
+    axes.set_xlabel(label)
+    return figure
+
+
+def convergence(results: Sequence[Result]) -> Figure | None:
+    panels = _by_family([result for result in results if result.curves])
+    if not panels:
+        return None
+    figure, row = _panels(panels)
+    for axes, (family, members) in zip(row, panels.items(), strict=True):
+        for result, shade in zip(members, _shades(len(members)), strict=True):
+            for name, style in (("validation_loss", "-"), ("train_loss", ":")):
+                # GloVe's two losses are different quantities.
+                if family != "glove" or name == "validation_loss":
+                    steps, losses = np.array(result.curves[name][1:]).T
+                    axes.plot(
+                        steps, losses, style, color=shade, label=_short(result) * (style == "-")
+                    )
+        axes.set(xlabel="Epoch" if family == "glove" else "Step")
+        axes.set(ylabel="Error variance" if family == "glove" else "Loss (nats per token)")
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+        _legend_below(axes)
+    return figure
+
+
+def perplexity_against_score(results: Sequence[Result]) -> Figure | None:
+    """One panel per family, since per-token perplexities do not compare across tokenizers."""
+    panels = _by_family([r for r in results if r.trained and np.isfinite(r.metrics["perplexity"])])
+    if not panels:
+        return None
+    figure, row = _panels(panels, share_y=True)
+    for axes, members in zip(row, panels.values(), strict=True):
+        for n, (result, shade) in enumerate(zip(members, _shades(len(members)), strict=True)):
+            path = [
+                [value for _, value in result.curves.get(name, [])]
+                for name in ("perplexity", "brain_score")
+            ]
+            if len(path[0]) > 2:
+                axes.plot(*path, ".-", color=shade, lw=0.8, ms=3)
+            mean, low, _ = interval(result.scores)
+            axes.errorbar(
+                result.metrics["perplexity"], mean, mean - low, fmt=_MARKERS[n % len(_MARKERS)],
+                color=shade, ms=4, lw=0.8, label=_short(result),
+            )  # fmt: skip
+        axes.set(
+            xscale="log",
+            xlabel="Masked perplexity" if members[0].metrics["masked"] else "Perplexity",
+        )
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1,) if high > 40 * low else (1, 2, 5))
+            if high > 4 * low
+            else MaxNLocator(4)
+        )
+        axes.xaxis.set(
+            major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter()
+        )
+        _legend_below(axes)
+    row[0].set_ylabel("Brain score")
+    return figure
+
+
+def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int]) -> Figure | None:
+    """Brain score against depth, training step and corpus, wherever the sweep varies them."""
+    own = [result for result in results if result.checkpoint]
+    lines = {key: _lines(own, key) for key in ("layers", "corpus")}
+    curves = [result for result in own if len(result.curves.get("brain_score", [])) > 2]
+    shown = [name for name, each in {**lines, "step": curves}.items() if each]
+    if not shown:
+        return None
+    figure = _figure(WIDTH, 2.9)
+    row = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    for axes, key in zip(row, shown, strict=True):
+        if key == "step":
+            for result in curves:
+                steps, scores = np.array(result.curves["brain_score"]).T
+                axes.plot(100 * steps / steps[-1], scores, "o-", color=_colour(result), ms=3)
+            axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+            axes.set_xticks([0, 1, 10, 100], ["0", "1", "10", "100"])
+            axes.set_xlabel("Training (% of steps)")
+            continue
+        levels = {result.params[key] for line in lines[key] for result in line}
+        order = sorted(levels, key=lambda level: (corpus_bytes.get(level, 0), level))
+        for n, line in enumerate(lines[key]):
+            line = sorted(line, key=lambda result: order.index(result.params[key]))
+            x = np.array([order.index(r.params[key]) for r in line]) + 0.3 * (
+                (n + 0.5) / len(lines[key]) - 0.5
+            )
+            mean, low, _ = np.array([interval(result.scores) for result in line]).T
+            style = "o-" if line[0].trained else "o--"
+            axes.errorbar(
+                x,
+                mean,
+                mean - low,
+                fmt=style,
+                color=_colour(line[0]),
+                mfc=None if line[0].trained else "white",
+                ms=3.5,
+                lw=1,
+            )
+        sizes = [
+            f"\n{corpus_bytes[level] / 1e6:,.3g} MB" if key == "corpus" else "" for level in order
+        ]
+        axes.set_xticks(range(len(order)), [f"{a}{b}" for a, b in zip(order, sizes, strict=True)])
+        axes.set_xlabel(key.capitalize())
+    row[0].set_ylabel("Brain score")
+    drawn = [*curves, *(line[0] for each in lines.values() for line in each)]
+    keys = [Line2D([], [], color=_COLOURS[f], label=_NAMES[f]) for f in _by_family(drawn)]
+    keys += [Line2D([], [], color="0.4", ls="--", label="untrained")] * any(
+        not r.trained for r in drawn
+    )
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys))
+    return figure
+
+
+def _figure(width: float, height: float) -> Figure:
+    """Leave a strip at the foot, where simulated data are labelled."""
+    strip = 0.1 / height
+    return Figure((width, height), layout=ConstrainedLayoutEngine(rect=(0, strip, 1, 1 - strip)))
+
+
+def _rows(labels: list[str]) -> tuple[Figure, Axes]:
+    figure = _figure(WIDTH, 0.8 + 0.23 * len(labels))
+    axes = figure.add_subplot(ylim=(len(labels) - 0.4, -0.6))
+    axes.set_yticks(range(len(labels)), [clip(label, 45) for label in labels])
+    axes.axvline(0, color="0.8", lw=0.8, zorder=0)
+    return figure, axes
+
+
+def _panels(families: Mapping[str, Any], *, share_y: bool = False) -> tuple[Figure, list[Axes]]:
+    n_columns = min(len(families), 4)
+    longest = max(len(members) for members in families.values())
+    n_rows = -(-len(families) // n_columns)
+    figure = _figure(min(WIDTH, 3.6 * n_columns), (2.4 + 0.13 * longest) * n_rows)
+    cells = list(figure.subplots(n_rows, n_columns, sharey=share_y, squeeze=False).flat)
+    for axes, family in zip(cells, families, strict=False):
+        axes.set(title=_NAMES.get(family, family), gid=family)
+    for spare in cells[len(families) :]:
+        spare.remove()
+    return figure, cells[: len(families)]
+
+
+def _legend_below(axes: Axes) -> None:
+    if axes.get_legend_handles_labels()[1] != [axes.get_gid()]:  # the title would say the same
+        axes.legend(fontsize=6, loc="upper center", bbox_to_anchor=(0.5, -0.25))
+
+
+def _lines(results: Sequence[Result], key: str) -> list[list[Result]]:
+    """Group the models that differ only in one setting."""
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        others = {k: v for k, v in result.params.items() if k not in (key, "stopped_early")}
+        groups.setdefault(repr([result.family, result.trained, others]), []).append(result)
+    return [
+        group for _, group in sorted(groups.items()) if len({r.params.get(key) for r in group}) > 1
+    ]
+
+
+def _by_family(results: Sequence[Result]) -> dict[str, list[Result]]:
+    families: dict[str, list[Result]] = {family: [] for family in _NAMES}
+    for result in sorted(results, key=lambda result: result.model):
+        families.setdefault(result.family, []).append(result)
+    return {family: members for family, members in families.items() if members}
+
+
+def _colour(result: Result) -> str:
+    return _COLOURS.get(result.family, "0.35")
+
+
+def _shades(n: int) -> list[Any]:
+    return list(colormaps["viridis"](np.linspace(0, 0.8, n)))
+
+
+def _short(result: Result) -> str:
+    return clip(result.model.removeprefix(f"{result.family}-").lstrip("_"), 24)
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else "…" + text[1 - length :]

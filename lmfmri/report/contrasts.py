@@ -1,0 +1,77 @@
+"""The comparisons of the paper that a set of results allows, found from the models' settings."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from lmfmri.errors import InputError
+from lmfmri.models.sources import UNTRAINED
+from lmfmri.report.results import Result
+
+_FAMILY_PAIRS = [("lstm", "glove"), ("bert", "lstm"), ("bert", "gpt2"), ("gpt2", "lstm")]
+_SHARED = ("layers", "width", "corpus", "seed")
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A weighted sum of models' scores. `kind` names the figure that it belongs to."""
+
+    kind: str
+    title: str
+    weights: dict[str, int]
+
+
+def twins(results: list[Result]) -> list[Result]:
+    """Return the models whose untrained twin is among the results."""
+    names = {result.model for result in results}
+    return [result for result in results if UNTRAINED + result.model in names]
+
+
+def find_contrasts(results: list[Result], asked: tuple[tuple[str, str], ...]) -> list[Contrast]:
+    results = sorted(results, key=lambda result: result.model)
+    names, paired = {result.model for result in results}, [r.model for r in twins(results)]
+    for name in {name for pair in asked for name in pair} - names:
+        raise InputError(f"A contrast names {name!r}; the models are {', '.join(sorted(names))}.")
+    contrasts = [_difference("asked", a, b) for a, b in asked]
+    contrasts += [_difference("training", name, UNTRAINED + name) for name in paired]
+
+    own = [result for result in results if result.checkpoint and result.trained]
+    for a, b in product(own, own):
+        if (a.family, b.family) in _FAMILY_PAIRS and _alike(a, b, _SHARED):
+            contrasts.append(_difference("families", a.model, b.model))
+            if a.model in paired and b.model in paired and b.family == "lstm":
+                weights = {a.model: 1, UNTRAINED + a.model: -1, b.model: -1, UNTRAINED + b.model: 1}
+                title = f"gain of {a.model} − gain of {b.model}"
+                contrasts.append(Contrast("interaction", title, weights))
+                if a.family == "gpt2":
+                    contrasts.append(
+                        _difference("untrained", UNTRAINED + b.model, UNTRAINED + a.model)
+                    )
+        corpora = (a.params["corpus"], b.params["corpus"])
+        if (
+            a.family == b.family
+            and corpora == ("full", "wikipedia")
+            and _alike(a, b, ("layers", "width", "seed"))
+        ):
+            contrasts.append(_difference("corpus", a.model, b.model))
+
+    published = [result for result in results if result.trained and not result.checkpoint]
+    pairs = [(a, b) for a, b in product(own, published) if a.family == b.family]
+    return contrasts + [_difference("published", a.model, b.model) for a, b in pairs]
+
+
+def comparable_group(results: list[Result]) -> list[Result]:
+    """Return one model per family that has a twin, at one depth: two layers, if it can."""
+    paired = [r for r in twins(results) if r.family != "glove"]
+    groups = [list({b.family: b for b in paired if _alike(a, b, _SHARED)}.values()) for a in paired]
+    best = max(groups, key=lambda g: (len(g), g[0].params.get("layers") == 2), default=[])
+    return sorted(best, key=lambda result: result.model) if len(best) > 1 else []
+
+
+def _alike(a: Result, b: Result, keys: tuple[str, ...]) -> bool:
+    return all(
+        a.params[key] == b.params[key] for key in keys if key in a.params and key in b.params
+    )
+
+
+def _difference(kind: str, a: str, b: str) -> Contrast:
+    return Contrast(kind, f"{a} − {b}", {a: 1, b: -1} if a != b else {a: 0})

@@ -1,0 +1,61 @@
+"""Subjects' maps of R, their group tests, and the image files of both."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfmri.data.grid import write_image
+from lmfmri.report.analysis import Analysis
+from lmfmri.report.results import Result
+from lmfmri.stats.group import Array, GroupTest, group_test, smooth
+from lmfmri.store import Store
+
+
+class GroupMaps:
+    """`written` lists every file made so far."""
+
+    def __init__(self, out: Path, store: Store, analysis: Analysis, results: list[Result]) -> None:
+        self._out, self._store, self._analysis = out, store, analysis
+        self._summaries = {result.model: result.summary for result in results}
+        self._smoothed = lru_cache(maxsize=32)(self._smooth)
+        self.written: list[Path] = []
+
+    def by_subject(self, model: str) -> Array:
+        """Return (subjects, channels), unsmoothed."""
+        return self._store.read_arrays(self._summaries[model], "r")["r"]
+
+    def test(self, weights: dict[str, int], folder: str, *, two_sided: bool) -> GroupTest:
+        """Test a weighted sum of models, and write its maps into a folder under maps/."""
+        maps = np.sum([weight * self._smoothed(model) for model, weight in weights.items()], axis=0)
+        test = group_test(maps, self._analysis.statistics, two_sided=two_sided)
+        thresholded = np.where(test.significant | np.isnan(test.effect), test.effect, 0)
+        named = {
+            "effect": test.effect,
+            "t": test.t,
+            "p_corrected": test.p,
+            "thresholded": thresholded,
+        }
+        for name, values in named.items():
+            self.write(f"{folder}/{name}", values)
+        return test
+
+    def write(self, name: str, values: Array | NDArray[np.bool_]) -> None:
+        analysis = self._analysis
+        label = "SIMULATED data; " * analysis.simulated + f"lmfmri {name}"
+        self.written += write_image(
+            self._out / "maps" / name, analysis.grid, analysis.channels, values, label
+        )
+
+    def volume(self, values: Array | NDArray[np.bool_]) -> NDArray[np.float32]:
+        return self._analysis.grid.spread(self._analysis.channels, values)
+
+    def _smooth(self, model: str) -> Array:
+        analysis = self._analysis
+        return smooth(
+            self.by_subject(model),
+            analysis.grid,
+            analysis.channels,
+            analysis.statistics.smoothing_mm,
+        )

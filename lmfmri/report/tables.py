@@ -1,0 +1,78 @@
+"""The report's tables, as rows that go to both the page and Parquet."""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfmri.report.analysis import Analysis
+from lmfmri.report.contrasts import Contrast
+from lmfmri.report.group_maps import GroupMaps
+from lmfmri.report.results import Result
+from lmfmri.stats.group import GroupTest, interval, mean_of_known, overlap
+
+Rows = list[dict[str, Any]]
+
+_MAX_CHANNELS_AS_REGIONS = 32
+
+
+def model_rows(analysis: Analysis, results: list[Result]) -> Rows:
+    sizes = analysis.facts["corpus_bytes"]
+    return [
+        {"model": result.model, "family": result.family}
+        | {key: result.params.get(key) for key in ("layers", "corpus")}
+        | {"corpus_mb": sizes.get(result.params.get("corpus"), math.nan) / 1e6}
+        | {key: result.metrics[key] for key in ("perplexity", "masked", "bits_per_byte")}
+        | _with_interval("brain_score", result.scores)
+        | {"share_of_ceiling": result.share_of_ceiling(result.brain_score)}
+        for result in results
+    ]
+
+
+def contrast_rows(
+    contrasts: list[Contrast], results: list[Result], tests: Mapping[str, GroupTest]
+) -> Rows:
+    scores = {r.model: np.array([row["brain_score"] for row in r.subjects]) for r in results}
+    rows = []
+    for contrast in contrasts:
+        paired = np.sum(
+            [weight * scores[model] for model, weight in contrast.weights.items()], axis=0
+        )
+        rows.append({"contrast": contrast.title} | _with_interval("difference", paired))
+        if test := tests.get(contrast.title):
+            rows[-1]["voxels_above"] = int((test.significant & (test.effect > 0)).sum())
+            rows[-1]["voxels_below"] = int((test.significant & (test.effect < 0)).sum())
+    return rows
+
+
+def overlap_rows(sets: Mapping[str, Mapping[str, NDArray[np.bool_]]]) -> Rows:
+    """`sets` holds, for each kind of map, each model's top voxels."""
+    names = list(next(iter(sets.values())))
+    groups = dict.fromkeys([*combinations(names, 2), tuple(names)])
+    return [
+        {"models": " ∩ ".join(group)}
+        | {kind: 100 * overlap([tops[name] for name in group]) for kind, tops in sets.items()}
+        for group in groups
+    ]
+
+
+def region_rows(analysis: Analysis, results: list[Result], maps: GroupMaps) -> Rows:
+    regions = analysis.regions
+    if not regions and len(analysis.channels) <= _MAX_CHANNELS_AS_REGIONS:
+        regions = {f"channel {c + 1}": np.array([n]) for n, c in enumerate(analysis.channels)}
+    rows = []
+    for result in results if regions else []:
+        r = maps.by_subject(result.model)
+        rows += [
+            {"region": name, "voxels": len(voxels), "model": result.model}
+            | _with_interval("mean_r", mean_of_known(r[:, voxels], axis=1))
+            for name, voxels in regions.items()
+        ]
+    return sorted(rows, key=lambda row: list(regions).index(row["region"]))
+
+
+def _with_interval(name: str, values: Any) -> dict[str, float]:
+    return dict(zip((name, "low", "high"), interval(values), strict=True))

@@ -1,0 +1,1 @@
+"""Group statistics: functions on (subjects, voxels) arrays, in which NaN is missing."""

@@ -1,0 +1,127 @@
+"""Voxelwise tests over subjects, intervals, and overlaps between maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat
+from scipy import ndimage, special
+
+from lmfmri.data.grid import Grid
+from lmfmri.settings import Settings
+
+Array = NDArray[np.floating[Any]]
+
+MIN_SUBJECTS = 3
+_FLIPS_AT_ONCE = 100
+
+
+class Statistics(Settings):
+    """How group maps are tested. The defaults are the paper's."""
+
+    smoothing_mm: NonNegativeFloat = 6.0
+    correction: Literal["bonferroni", "fdr", "permutation"] = "bonferroni"
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    permutations: Annotated[int, Field(ge=100, le=100_000)] = 5000
+    contrasts: tuple[tuple[str, str], ...] = ()
+    """Pairs of models to compare, beside those of the paper."""
+
+
+@dataclass(frozen=True)
+class GroupTest:
+    """Per voxel: the mean over subjects, t, and the corrected p. NaN with too few subjects."""
+
+    effect: Array
+    t: Array
+    p: Array
+    level: float
+
+    @property
+    def significant(self) -> NDArray[np.bool_]:
+        return self.p <= self.level
+
+
+def smooth(maps: Array, grid: Grid, channels: NDArray[np.int64], fwhm_mm: float) -> Array:
+    """Smooth volumes with a Gaussian, averaging over the voxels that have a value.
+
+    nilearn counts the others as zero, which shrinks values at the edge but gives the same t.
+    """
+    if grid.affine is None or not fwhm_mm:
+        return maps
+    sigma = fwhm_mm / np.sqrt(8 * np.log(2)) / np.linalg.norm(grid.affine[:3, :3], axis=0)
+    smoothed = np.empty_like(maps)
+    for row, values in enumerate(maps):
+        volume = grid.spread(channels, values)
+        known = np.isfinite(volume)
+        total, weight = (
+            ndimage.gaussian_filter(part, sigma).ravel(order="F")[channels]
+            for part in (np.where(known, volume, 0), known.astype(np.float32))
+        )
+        smoothed[row] = total / np.where(np.isfinite(values), weight, np.nan)
+    return smoothed
+
+
+def group_test(maps: Array, settings: Statistics, *, two_sided: bool) -> GroupTest:
+    """Test each voxel's mean against zero or, one-sided, for being above it."""
+    n = np.isfinite(maps).sum(axis=0)
+    tested = n >= MIN_SUBJECTS
+    values, n = np.nan_to_num(maps[:, tested].astype(np.float64)), n[tested]
+    squares = np.einsum("sv,sv->v", values, values)
+
+    def t_of(sums: Array) -> Array:
+        spread = np.sqrt((n * squares - sums**2).clip(min=1e-12 * n * squares) / (n - 1))
+        return np.asarray(sums / np.where(spread > 0, spread, np.inf))
+
+    t = t_of(values.sum(axis=0))
+    extreme = np.abs(t) if two_sided else t
+    p = special.stdtr(n - 1, -extreme) * (1 + two_sided)
+    if settings.correction == "bonferroni":
+        p = p * len(p)
+    elif settings.correction == "fdr":
+        from scipy.stats import false_discovery_control
+
+        p = false_discovery_control(p) if p.size else p
+    else:
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (settings.permutations, len(maps)))
+        peaks = []
+        for start in range(0, len(signs), _FLIPS_AT_ONCE):
+            null = t_of(signs[start : start + _FLIPS_AT_ONCE] @ values)
+            peaks.append((np.abs(null) if two_sided else null).max(axis=1, initial=-np.inf))
+        # The margin lets the flip that changes nothing count as a tie, despite rounding.
+        below = np.sort(np.concatenate(peaks)).searchsorted(extreme - 1e-9 * np.abs(extreme))
+        p = (1 + len(signs) - below) / (1 + len(signs))
+
+    full = np.full((3, maps.shape[1]), np.nan)
+    full[:, tested] = values.sum(axis=0) / n, t, p.clip(max=1)
+    return GroupTest(full[0], full[1], full[2], settings.level)
+
+
+def mean_of_known(values: Array, axis: int = 0) -> Array:
+    """Like `nanmean`, and quietly NaN where nothing is known."""
+    n = np.isfinite(values).sum(axis=axis)
+    return np.asarray(np.nansum(values, axis=axis, dtype=np.float64) / np.where(n > 0, n, np.nan))
+
+
+def interval(values: Sequence[float] | Array) -> tuple[float, float, float]:
+    """Return the mean over subjects and its 95% t interval, which holds for this story only."""
+    known = np.asarray(values, dtype=np.float64)
+    known = known[np.isfinite(known)]
+    mean = float(mean_of_known(known))
+    if len(known) < 2:
+        return mean, np.nan, np.nan
+    half = float(special.stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / np.sqrt(len(known)))
+    return mean, mean - half, mean + half
+
+
+def top_share(values: Array, share: float) -> NDArray[np.bool_]:
+    """Mark that share of the voxels with a value, rounded up, whose values are highest."""
+    known = np.flatnonzero(np.isfinite(values))
+    best = known[np.argsort(-values[known], kind="stable")[: int(np.ceil(share * len(known)))]]
+    return np.isin(np.arange(len(values)), best)
+
+
+def overlap(sets: Sequence[NDArray[np.bool_]]) -> float:
+    """Return the size of the sets' intersection, as a share of the smallest set."""
+    return float(np.logical_and.reduce(sets).sum() / max(1, min(each.sum() for each in sets)))

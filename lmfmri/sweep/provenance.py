@@ -1,0 +1,70 @@
+"""What a sweep's results have in common, recorded for the report."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from lmfmri.data.subjects import Subject, input_files
+from lmfmri.report.analysis import Analysis
+from lmfmri.store import make_key
+from lmfmri.sweep.plan import Plan
+from lmfmri.sweep.voxels import VoxelSet
+
+_LIBRARIES = ["lmfmri", "torch", "transformers", "tokenizers", "numpy", "scipy", "nilearn", "ray"]
+
+
+def describe_analysis(plan: Plan, subjects: list[Subject], voxels: VoxelSet) -> Analysis:
+    study, sweep, store = plan.study, plan.sweep, plan.store
+    key = make_key(
+        "analysis",
+        subjects=plan.subject_keys,
+        stimulus=plan.stimulus.description,
+        ridge=[plan.regression.alphas, plan.regression.criterion],
+        voxels=voxels.key,
+    )
+    hashes = {
+        f"Words of run {n}": run.story.key.split("/")[1] for n, run in enumerate(study.runs, 1)
+    }
+    for name in study.bold:
+        hashes[f"Files of subject {name}"] = store.fingerprint(input_files(study, name))
+    if plan.corpus:
+        hashes["Corpus"] = plan.corpus.key.split("/")[1]
+    facts = {
+        "study": str(study.path.resolve()),
+        "left_out": [name for name in study.bold if name not in {s.name for s in subjects}],
+        "tr": study.tr,
+        "scans": [run.n_scans for run in study.runs],
+        "first_scan_at": [run.first_scan_at for run in study.runs],
+        "fold_scans": [fold.stop - fold.start for fold in study.folds],
+        "n_words": sum(int(run.story.timings.is_word.sum()) for run in study.runs),
+        "n_marks": sum(int((~run.story.timings.is_word).sum()) for run in study.runs),
+        "masked": study.masked,
+        "resample": study.resample,
+        "confounds": study.confounds,
+        "context": sweep.context.model_dump(),
+        "alphas": plan.regression.alphas,
+        "criterion": sweep.criterion,
+        "components": voxels.components,
+        "corpus_bytes": store.read_json(f"{plan.corpus.key}/report.json")["bytes"]
+        if plan.corpus
+        else {},
+        "notes": study.notes,
+        "versions": {name: version(name) for name in _LIBRARIES},
+        "hashes": hashes,
+    }
+    regions = {
+        name: np.flatnonzero(np.isin(study.channels, inside))
+        for name, inside in study.regions.items()
+    }
+    return Analysis(
+        key,
+        sweep.name,
+        study.simulated,
+        study.grid,
+        study.channels,
+        regions,
+        voxels.key,
+        voxels.name,
+        sweep.statistics,
+        facts,
+    )
