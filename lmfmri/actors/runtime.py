@@ -99,16 +99,16 @@ class Runtime:
         """Run each call as a task, sharing out spare CPUs, and return the failures by name."""
         if not calls:
             return {}
-        threads = max(
-            1, self.cpus // (min(len(calls), self.gpus) if gpu and self.gpus else len(calls))
-        )
+        n_gpus = int(gpu and self.gpus > 0)
+        threads = max(1, self.cpus // (min(len(calls), self.gpus) if n_gpus else len(calls)))
         import ray
 
-        task = ray.remote(_call)
+        # A worker that has used a GPU holds its memory until it exits.
+        task = ray.remote(max_calls=n_gpus)(_call)
         pending = {
             task.options(
                 num_cpus=threads,
-                num_gpus=int(gpu and self.gpus > 0),
+                num_gpus=n_gpus,
                 memory=min((memory_bytes or {}).get(name, 0), self.memory_bytes),
             ).remote(call, threads): name
             for name, call in calls.items()

@@ -72,14 +72,16 @@ def fetch_study(
         file: yaml.safe_dump(study, sort_keys=False) for file, study in dataset.studies.items()
     }
     download_all(name, dataset.files, folder, dataset.licence)
+    written = []
     for file, text in texts.items():
         path = folder / file
         if path.exists() and path.read_text(encoding="utf-8") != text:
+            note(f"{path} has other content, and was kept.")
             path = path.with_suffix(".new.yaml")
-            note(f"{folder / file} has other content and was kept. The new study is {path}.")
         path.write_text(text, encoding="utf-8")
-    note(f"The study is {folder / 'study.yaml'}.")
-    return folder / "study.yaml"
+        written.append(path)
+    note(f"The study is {written[0]}.")
+    return written[0]
 
 
 def _lpp(request: _Request) -> _Dataset:

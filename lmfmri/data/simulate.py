@@ -22,7 +22,7 @@ LANGUAGE = [(-56, -44, 0), (-48, 24, 12), (-48, -64, 28), (-52, 4, -20)]
 REGION_RADIUS_MM = 16
 
 _TR = 2.0
-_N_TOPICS, _WORDS_PER_CLASS = 8, 30
+_N_TOPICS, _WORDS_PER_CLASS = 8, 20
 _TOPIC_CHANGE = 0.4  # per sentence
 _SENTENCES = [
     "the A N V the N .",

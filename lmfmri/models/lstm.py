@@ -41,7 +41,9 @@ class LstmNetwork(torch.nn.Module):
         """Return the embedding and each layer's output for (tokens, sequences); advance `state`."""
         outputs = [self.dropout(self.embedding(ids))]
         for layer, carried in zip(self.layers, state, strict=True):
-            output, after = layer(outputs[-1], (carried[:1].clone(), carried[1:].clone()))
+            # Under autocast cuDNN's LSTM may take float16, whose gradients would need scaling.
+            with torch.autocast("cuda", enabled=False):
+                output, after = layer(outputs[-1], (carried[:1].clone(), carried[1:].clone()))
             carried.copy_(torch.cat(after).detach())
             outputs.append(self.dropout(output))
         return outputs

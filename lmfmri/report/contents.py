@@ -188,7 +188,8 @@ class Contents:
             names = [result.model for result in group]
             caption = (
                 f"Voxels in the top 10% of all of {', '.join(names)}: {gain.sum():,} by "
-                f"training gain, {untrained.sum():,} by untrained R, and {(gain & untrained).sum():,} by both."
+                f"training gain, {untrained.sum():,} by untrained R, and "
+                f"{(gain & untrained).sum():,} by both."
             )
             self.page.figure("Overlaps", "overlaps", figure, caption, names)
 

@@ -17,12 +17,12 @@ def demo_sweep(folder: Path) -> Sweep:
             simulate_study(folder)
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
-    size = {"layers": 1, "width": 64, "vocabulary": 1500, "dropout": 0.0, "batch_size": 32}
-    transformer = size | {"context": 32, "learning_rate": 3e-3, "warmup": 0.05}
+    size = {"layers": 1, "width": 64, "vocabulary": 1000, "dropout": 0.0, "batch_size": 16}
+    adam = size | {"learning_rate": 5e-3, "warmup": 0.05}
     trainings = [
-        *grid(family="bert", epochs=3, **transformer),
-        *grid(family="gpt2", epochs=2, **transformer),
-        *grid(family="lstm", epochs=2, **size),
+        *grid(family="gpt2", epochs=3, context=32, **adam),
+        *grid(family="bert", epochs=4, context=16, **adam | {"batch_size": 64}),
+        *grid(family="lstm", epochs=2, context=16, **size),
         *grid(family="glove", epochs=10, **size),
     ]
     return Sweep(

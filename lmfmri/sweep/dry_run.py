@@ -9,7 +9,6 @@ from lmfmri.sweep.entries import trained_entry
 from lmfmri.sweep.plan import Plan
 from lmfmri.terminal import print_table
 from lmfmri.training.job import Job
-from lmfmri.training.settings import Training
 
 _BYTES_PER_TOKEN = 4.3
 _BYTES_PER_WRITTEN_NUMBER = 12  # in GloVe's text format
@@ -21,9 +20,9 @@ def print_plan(plan: Plan) -> None:
     resources, rows = plan.sweep.resources, []
     for job in plan.jobs:
         settings, passes = job.settings, _n_tokens(plan, job) * job.settings.epochs
-        sizes = [f"{_n_parameters(settings) / 1e6:,.1f} M", f"{passes / 1e6:,.1f} M"]
+        sizes = [f"{settings.n_parameters / 1e6:,.1f} M", f"{passes / 1e6:,.1f} M"]
         rows.append(
-            [settings.name, _job_state(plan, job), *sizes, f"{_memory(settings) / 1e9:.1f} GB"]
+            [settings.name, _job_state(plan, job), *sizes, f"{settings.memory_bytes / 1e9:.1f} GB"]
         )
     rows += [
         [name, _model_state(plan, [source]), "", "", ""] for name, source in plan.sources.items()
@@ -92,26 +91,6 @@ def _n_tokens(plan: Plan, job: Job) -> float:
     return sizes[job.settings.corpus] / _BYTES_PER_TOKEN
 
 
-def _n_parameters(settings: Training) -> int:
-    table, square = settings.vocabulary * settings.width, settings.width**2
-    if settings.family == "glove":
-        return 2 * table
-    if settings.family == "lstm":
-        return 2 * table + 8 * square * settings.layers
-    return table + settings.context * settings.width + 12 * square * settings.layers
-
-
-def _memory(settings: Training) -> float:
-    """Weights, gradients and moments; then activations and attention maps."""
-    if settings.family == "glove":
-        return 8 * _n_parameters(settings)
-    tokens = settings.batch_size // settings.accumulation * settings.context
-    attention = 0 if settings.family == "lstm" else 12 * settings.heads * settings.context
-    return 20 * _n_parameters(settings) + tokens * settings.layers * (
-        80 * settings.width + attention
-    )
-
-
 def _disk(plan: Plan) -> dict[str, float]:
     study, sweep = plan.study, plan.sweep
     n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
@@ -127,7 +106,7 @@ def _disk(plan: Plan) -> dict[str, float]:
         if settings.family == "glove":
             size = _BYTES_PER_WRITTEN_NUMBER / 2
             text += min(_PAIR_BYTES_PER_TOKEN * _n_tokens(plan, job), 4 * settings.vocabulary**2)
-        weights += n_steps * size * _n_parameters(settings)
+        weights += n_steps * size * settings.n_parameters
         features += n_steps * (settings.layers + 1) * settings.width
     n_scored = len(plan.sources) + n_steps * len(plan.jobs)
     scores = 4 * n_scans * features + (5 * len(study.folds) + 4) * n_voxels * n_scored

@@ -96,6 +96,8 @@ class Sweep(Settings):
 
     def main(self) -> None:
         """Hand the running script, with its arguments, to `lmfmri run`."""
+        if sys._getframe(1).f_globals["__name__"] != "__main__":
+            return  # `lmfmri run` is loading a script that calls this unguarded
         sys.stdout.flush()
         os.execv(sys.executable, [sys.executable, "-m", "lmfmri", "run", *sys.argv])
 

@@ -1,6 +1,7 @@
 """Training on Ray Tune. Trials resume from the store, so Tune's own files are thrown away."""
 
 import logging
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -39,11 +40,14 @@ def run_trials(runtime: Runtime, store: Store, work: Work, sweep: Sweep) -> dict
     at_once = min(len(work), int(runtime.gpus / gpus)) if gpus else len(work)
     cpus = resources.trial_cpus or max(1, runtime.cpus // at_once)
 
+    memory = runtime.memory_bytes
+
     def needs(config: dict[str, Any]) -> Any:
-        return {
-            "cpu": cpus,
-            "gpu": 0 if jobs[config["key"]].settings.family == "glove" else gpus,
-        }
+        settings = jobs[config["key"]].settings
+        if gpus and settings.family != "glove":
+            return {"cpu": cpus, "gpu": gpus}
+        # In whole gigabytes, since Tune reuses a process only for a trial that asks for the same.
+        return {"cpu": cpus, "memory": min(math.ceil(settings.memory_bytes / 1e9) * 10**9, memory)}
 
     trial = tune.with_parameters(_trial, store=store, work=work, threads=cpus, gpu=gpus > 0)
     scheduler = GroupedAsha(jobs) if sweep.early_stopping else None

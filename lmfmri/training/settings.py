@@ -60,6 +60,25 @@ class Training(Settings):
         """Attention heads: the most that divide the width and are at least 64 wide."""
         return max(n for n in range(1, max(1, self.width // _HEAD_WIDTH) + 1) if not self.width % n)
 
+    @property
+    def n_parameters(self) -> int:
+        """Leaving out biases and norms."""
+        table, square = self.vocabulary * self.width, self.width**2
+        if self.family == "glove":
+            return 2 * table
+        if self.family == "lstm":
+            return 2 * table + 8 * square * self.layers
+        return table + self.context * self.width + 12 * square * self.layers
+
+    @property
+    def memory_bytes(self) -> int:
+        """An estimate: weights, gradients and moments; then activations and attention maps."""
+        if self.family == "glove":
+            return 8 * self.n_parameters
+        tokens = self.batch_size // self.accumulation * self.context
+        attention = 0 if self.family == "lstm" else 12 * self.heads * self.context
+        return 20 * self.n_parameters + tokens * self.layers * (80 * self.width + attention)
+
     def described(self) -> dict[str, Any]:
         """Return the settings that shape the weights."""
         return _applicable(self.model_dump(exclude={"name"}))
