@@ -134,6 +134,11 @@ def test_masked_loss_hides_each_token_once(tiny_bert):
     assert np.isnan(loss.bits_per_byte)
 
 
+def test_a_masked_model_that_ignores_its_context_is_still_masked(tmp_path):
+    model = Transformer(make_tiny_model(tmp_path, "bert", initializer_range=1e-6))
+    assert model.loss(["it was"]).masked
+
+
 def test_a_model_without_its_head_has_features_but_no_loss(tiny_bert, tmp_path):
     shutil.copytree(tiny_bert, tmp_path, dirs_exist_ok=True)
     transformers.AutoModel.from_pretrained(tiny_bert).save_pretrained(tmp_path)

@@ -36,7 +36,7 @@ class Transformer:
             raise InputError(f"The tokenizer in {folder} gives no character offsets.")
         network, self._has_head = _load_network(folder, untrained_seed)
         self.network = network.to(self.device).eval()
-        self.causal = self._ignores_later_tokens()
+        self.causal = not _is_masked(network.config) and self._ignores_later_tokens()
         self._prefix, self._suffix = self._special_tokens()
 
     @torch.inference_mode()
@@ -144,24 +144,26 @@ class Transformer:
 
     @torch.inference_mode()
     def _ignores_later_tokens(self) -> bool:
-        """Try it, since a configuration does not always say."""
+        """Try it, since some models that are listed as causal attend both ways."""
         last = len(self.tokenizer) // 2
         inputs = [torch.tensor([[last, last, n]], device=self.device) for n in (last, last + 1)]
         a, b = (self.network.base_model(input_ids=ids)[0][0, :2] for ids in inputs)
         return bool((a - b).abs().max() <= 1e-4 * a.abs().max())
 
 
+def _is_masked(config: Any) -> bool:
+    listed = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    return listed and not getattr(config, "is_decoder", False)
+
+
 def _load_network(folder: Path, untrained_seed: int | None) -> tuple[Any, bool]:
     """Return the network in float32, and whether it has the weights to predict tokens."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    masked = _is_masked(config)
     causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if config.is_encoder_decoder or not (masked or causal):
         raise InputError(f"{config.model_type} is neither a causal nor a masked language model.")
-    use_masked = masked and not getattr(config, "is_decoder", False)
-    loader: Any = (
-        transformers.AutoModelForMaskedLM if use_masked else transformers.AutoModelForCausalLM
-    )
+    loader: Any = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
     config.use_cache = False
     if getattr(config, "activation_function", None) == "gelu_new":
         config.activation_function = "gelu_pytorch_tanh"  # the same function, in one kernel

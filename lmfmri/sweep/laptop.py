@@ -14,7 +14,8 @@ _FAMILIES: dict[str, dict[str, Any]] = {
     "glove": {},
     "lstm": {"epochs": 2, "batch_size": 32, "dropout": 0.1},
     "gpt2": _TRANSFORMER | {"epochs": 2, "learning_rate": 3e-3},
-    "bert": _TRANSFORMER | {"epochs": 4, "learning_rate": 2e-3, "context": 32, "batch_size": 64},
+    # Masked prediction stays at word frequencies for a long time unless sequences are short.
+    "bert": _TRANSFORMER | {"epochs": 3, "learning_rate": 1e-3, "context": 16, "batch_size": 64},
 }
 
 

@@ -110,6 +110,9 @@ class BertRecipe(_TransformerRecipe):
             "num_attention_heads": settings.heads,
             "hidden_dropout_prob": settings.dropout,
             "attention_probs_dropout_prob": settings.dropout,
+            # BERT's 0.02 suits a width of 768. A narrow model that starts so small learns only
+            # word frequencies.
+            "initializer_range": 0.02 * (768 / settings.width) ** 0.5,
             "pad_token_id": self.ids[BERT_TOKENS["pad"]],
         }
         self.network = BertForMaskedLM(BertConfig(**sizes))
