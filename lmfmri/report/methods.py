@@ -45,7 +45,9 @@ def methods_paragraph(analysis: Analysis, results: list[Result]) -> str:
         sentences.append(f"Images were resampled to {facts['resample']:g} mm by cubic spline.")
     if volume:
         origin = (
-            "a given mask" if facts["masked"] else "those present in at least half of the subjects"
+            "those of a given mask"
+            if facts["masked"]
+            else "those present in at least half of the subjects"
         )
         sentences.append(f"We kept {len(analysis.channels):,} voxels, {origin}.")
     confounds = f", cleared of {', '.join(facts['confounds'])}," if facts["confounds"] else ""
