@@ -14,6 +14,7 @@ from typing import Any
 import nibabel
 import numpy as np
 import yaml
+from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 
 # MNI centres in mm.
@@ -115,9 +116,7 @@ def simulate_study(
 
 def region(image: Any, centres: list[tuple[int, int, int]]) -> NDArray[np.bool_]:
     """Return the volume that is true within `REGION_RADIUS_MM` of any centre."""
-    positions = nibabel.affines.apply_affine(
-        image.affine, np.moveaxis(np.indices(image.shape[:3]), 0, -1)
-    )
+    positions = apply_affine(image.affine, np.moveaxis(np.indices(image.shape[:3]), 0, -1))
     distances = np.linalg.norm(positions[..., None, :] - np.array(centres), axis=-1)
     return np.asarray(distances.min(axis=-1) <= REGION_RADIUS_MM)
 
