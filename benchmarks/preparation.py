@@ -6,6 +6,7 @@ one process on the same cores.
 
 import argparse
 import tempfile
+import warnings
 from pathlib import Path
 
 import nibabel
@@ -21,13 +22,13 @@ from lmfmri.store import Store
 SHAPE, N_SCANS = (73, 90, 74), 300
 
 
-def ellipsoid(shape):
+def ellipsoid(shape, size):
     axes = np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij")
-    return sum(axis**2 for axis in axes) < 0.92
+    return sum(axis**2 for axis in axes) < size
 
 
 def simulate(folder, n_runs, shift_mm):
-    rng, head = np.random.default_rng(0), ellipsoid(SHAPE)
+    rng, head = np.random.default_rng(0), ellipsoid(SHAPE, 0.92)
     corner = np.array([-72.0, -106, -64])
     for run in range(n_runs):
         volumes = np.zeros((*SHAPE, N_SCANS), np.int16, order="F")
@@ -37,7 +38,7 @@ def simulate(folder, n_runs, shift_mm):
         rows = "".join(f"w{run}x{n},{n},{n + 1}\n" for n in range(2 * N_SCANS - 5))
         (folder / f"run{run}.csv").write_text(f"word,onset,offset\n{rows}")
     affine = nibabel.affines.from_matvec(4 * np.eye(3), corner + shift_mm)
-    nibabel.Nifti1Image(ellipsoid((37, 45, 37)).astype(np.uint8), affine).to_filename(
+    nibabel.Nifti1Image(ellipsoid((37, 45, 37), 0.8).astype(np.uint8), affine).to_filename(
         folder / "mask.nii"
     )
     study = {"tr": 2, "bold": "s{subject}_run{run}.nii.gz", "mask": "mask.nii", "resample": 4}
@@ -54,6 +55,7 @@ def ours(folder):
 
 
 def peer(folder):
+    warnings.filterwarnings("ignore", "imgs are being resampled|Casting data")
     masker = NiftiMasker(folder / "mask.nii", detrend=True, standardize="zscore_sample").fit()
     return np.vstack([masker.transform(file) for file in sorted(folder.glob("s1_*"))])
 

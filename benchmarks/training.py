@@ -20,7 +20,7 @@ from lmfmri.corpus.documents import list_files, read_documents
 from lmfmri.corpus.tokenizer import END_OF_TEXT, train_tokenizer
 from lmfmri.corpus.tokens import TokenStream, encode
 from lmfmri.training.cooccurrence import count_pairs, map_blocks
-from lmfmri.training.glove import POWER, X_MAX, GloveLearner
+from lmfmri.training.glove import X_MAX, GloveLearner
 from lmfmri.training.neural import NeuralLearner
 from lmfmri.training.settings import TOKENIZERS, Training
 
@@ -95,30 +95,15 @@ def neural(settings, tokenizer, ids, n_steps, device):
 
 
 def glove(settings, tokenizer, ids, binary, n_epochs, folder):
-    """Fit both to 99% of the pairs, and take GloVe's cost on the rest."""
+    """Fit both to the same pairs, and take GloVe's cost on those held out."""
     threads, rng = torch.get_num_threads(), np.random.default_rng(0)
     n_words, separator = int(ids.max()) + 1, tokenizer.token_to_id(END_OF_TEXT)
     count_pairs(folder / "pairs", TokenStream([ids]), n_words, settings.context, separator, threads)
-    blocks, held = map_blocks(folder / "pairs"), []
-    for row in blocks:
-        for n, block in enumerate(row):
-            out = rng.random(len(block)) < 0.01
-            row[n] = block[~out]
-            held.append(block[out])
-    held, pairs = np.concatenate(held), np.concatenate([b for row in blocks for b in row])
-
-    def cost(weights, biases):
-        i, j, count = held["word"], held["context"], held["count"]
-        error = np.einsum("pk,pk->p", weights[0, i], weights[1, j]) + biases[0, i] + biases[1, j]
-        weight = np.minimum(1, count / X_MAX) ** POWER
-        return round(float(np.mean(weight * (error - np.log(count)) ** 2) / 2), 5)
-
-    def make(blocks):
-        return GloveLearner(settings, [""] * n_words, blocks, blocks, threads)
-
-    make([[blocks[0][0]]]).advance(0)  # compiles
-    learner = make(blocks)
+    blocks = map_blocks(folder / "pairs")
+    GloveLearner(settings, [""] * n_words, [[blocks[0][0]]], threads).advance(0)  # compiles
+    learner = GloveLearner(settings, [""] * n_words, blocks, threads)
     ours = sum(seconds(learner.advance, epoch)[0] for epoch in range(n_epochs))
+    pairs = np.concatenate([block for row in learner.pairs for block in row])
 
     records = rng.permutation(pairs).astype([("word", "i4"), ("context", "i4"), ("count", "f8")])
     records["word"] += 1
@@ -135,10 +120,9 @@ def glove(settings, tokenizer, ids, binary, n_epochs, folder):
 
     peer = -stanford(0) + stanford(n_epochs)  # without its set-up and saving
     theirs = np.fromfile(folder / "out.bin").reshape(2, n_words, -1)
-    costs = {
-        "our_held_out_loss": cost(learner.weights, learner.biases),
-        "peer_held_out_loss": cost(theirs[..., :-1], theirs[..., -1]),
-    }
+    costs = {"our_held_out_loss": round(learner.validate(), 5)}
+    learner.weights, learner.biases = np.float32(theirs[..., :-1]), np.float32(theirs[..., -1])
+    costs["peer_held_out_loss"] = round(learner.validate(), 5)
     updates = n_epochs * len(pairs)
     report("glove", updates / ours, updates / peer, "pairs/s", higher_is_better=True, **costs)
 

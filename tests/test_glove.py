@@ -48,7 +48,9 @@ def test_counts_equal_a_plain_loop(tmp_path, seed):
 def test_an_epoch_equals_adagrad_in_numpy(tmp_path, rng):
     documents = [rng.integers(1, 12, 150).tolist() for _ in range(3)]
     pairs = np.concatenate([block for row in counted(tmp_path, documents, 12, 3) for block in row])
-    learner = GloveLearner(Training(family="glove", width=19), [""] * 12, [[pairs]], [[pairs]], 1)
+    learner = GloveLearner(Training(family="glove", width=19), [""] * 12, [[pairs]], 1)
+    assert learner.held_out.tolist() == pairs[:1].tolist()
+    pairs = pairs[1:]
     learner.weights *= 20
     w, b = np.float64(learner.weights), np.float64(learner.biases)
     w_squares, b_squares, cost = np.ones_like(w), np.ones_like(b), 0
@@ -65,6 +67,9 @@ def test_an_epoch_equals_adagrad_in_numpy(tmp_path, rng):
     assert learner.advance(0) == pytest.approx(cost / len(pairs), rel=1e-4)
     np.testing.assert_allclose(learner.weights, w, atol=1e-4)
     np.testing.assert_allclose(learner.biases, b, atol=1e-4)
+    ((i, j, count),) = learner.held_out.tolist()
+    error = w[0, i] @ w[1, j] + b[0, i] + b[1, j] - np.log(count)
+    assert learner.validate() == pytest.approx(min(1, count / 10) ** 0.75 * error**2 / 2, abs=1e-3)
 
 
 def test_words_of_one_topic_become_neighbours(tmp_path, rng):
@@ -74,7 +79,7 @@ def test_words_of_one_topic_become_neighbours(tmp_path, rng):
         for n in range(24)
     ]
     blocks = counted(tmp_path, documents, 41, 5)
-    learner = GloveLearner(Training(family="glove", width=16), [""] * 41, blocks, blocks, 2)
+    learner = GloveLearner(Training(family="glove", width=16), [""] * 41, blocks, 2)
     for epoch in range(23):
         learner.advance(epoch)
     vectors = learner.weights.sum(axis=0)[1:]

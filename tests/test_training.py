@@ -129,7 +129,7 @@ def test_unknown_words_are_paid_for_in_bits_per_byte(trained):
 @pytest.mark.parametrize("family", ["lstm", "gpt2", "bert"])
 def test_the_loss_and_gradients_equal_the_stock_ones(books, tmp_path, family):
     store = Store(tmp_path)
-    job = make_job(store, books, family, dropout=0, context=32)
+    job = make_job(store, books, family, dropout=0, context=32, width=128)
     recipe = make_learner(store, job).recipe
     ids, network = torch.from_numpy(recipe.batch(job.tokens.stream(store), 0, 3)), recipe.network
     torch.manual_seed(0)

@@ -72,14 +72,10 @@ def convergence(results: Sequence[Result]) -> Figure | None:
     for axes, (family, members) in zip(row, panels.items(), strict=True):
         for result, shade in zip(members, _shades(len(members)), strict=True):
             for name, style in (("validation_loss", "-"), ("train_loss", ":")):
-                # GloVe's two losses are different quantities.
-                if family != "glove" or name == "validation_loss":
-                    steps, losses = np.array(result.curves[name][1:]).T
-                    axes.plot(
-                        steps, losses, style, color=shade, label=_short(result) * (style == "-")
-                    )
+                steps, losses = np.array(result.curves[name][1:]).T
+                axes.plot(steps, losses, style, color=shade, label=_short(result) * (style == "-"))
         axes.set(xlabel="Epoch" if family == "glove" else "Step")
-        axes.set(ylabel="Error variance" if family == "glove" else "Loss (nats per token)")
+        axes.set(ylabel="Cost per pair" if family == "glove" else "Loss (nats per token)")
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         _legend_below(axes)
     return figure

@@ -21,7 +21,9 @@ def demo_sweep(folder: Path) -> Sweep:
     adam = size | {"learning_rate": 5e-3, "warmup": 0.05}
     trainings = [
         *grid(family="gpt2", epochs=3, context=32, **adam),
-        *grid(family="bert", epochs=4, context=16, **adam | {"batch_size": 64}),
+        *grid(
+            family="bert", epochs=4, context=16, **adam | {"batch_size": 32, "learning_rate": 3e-3}
+        ),
         *grid(family="lstm", epochs=2, context=16, **size),
         *grid(family="glove", epochs=10, **size),
     ]

@@ -25,16 +25,21 @@ Blocks = list[list[NDArray[Any]]]
 
 X_MAX, POWER = 10.0, 0.75
 _MAX_GRADIENT = 100.0
+_HOLD_OUT_ONE_IN = 200
 
 
 class GloveLearner:
     """A step is an epoch. `weights` and `squares` are (word or context, vocabulary, width)."""
 
-    def __init__(
-        self, settings: Training, words: list[str], pairs: Blocks, validation: Blocks, threads: int
-    ) -> None:
+    def __init__(self, settings: Training, words: list[str], blocks: Blocks, threads: int) -> None:
         self._settings, self._words, self._threads = settings, words, threads
-        self._pairs, self._validation = pairs, validation
+        # Blocks are shuffled, so their first pairs are a random sample.
+        ends = np.ceil(np.cumsum([len(b) for row in blocks for b in row]) / _HOLD_OUT_ONE_IN)
+        cuts = np.diff(ends, prepend=0).astype(int).reshape(len(blocks), -1)
+        self.pairs = [[b[cuts[i, j] :] for j, b in enumerate(row)] for i, row in enumerate(blocks)]
+        self.held_out = np.concatenate(
+            [b[: cuts[i, j]] for i, row in enumerate(blocks) for j, b in enumerate(row)]
+        )
         rng, shape = np.random.default_rng(settings.seed), (2, len(words), settings.width)
         self.weights = (rng.random(shape, np.float32) - 0.5) / settings.width
         self.biases = (rng.random(shape[:2], np.float32) - 0.5) / settings.width
@@ -47,37 +52,26 @@ class GloveLearner:
         key = make_key("pairs", tokens=tokens.tokenizer_key, window=window)
         if not store.has(key):
             with store.publish(key) as draft:
-                draft.mkdir()
-                streams = {"train": tokens.stream(store), "validation": tokens.validation(store)}
-                for name, stream in streams.items():
-                    separator = vocabulary[END_OF_TEXT]
-                    count_pairs(draft / name, stream, len(vocabulary), window, separator, threads)
-        pairs, held_out = (map_blocks(store.path(key) / name) for name in ("train", "validation"))
-        return cls(
-            job.settings, sorted(vocabulary, key=vocabulary.__getitem__), pairs, held_out, threads
-        )
+                stream, separator = tokens.stream(store), vocabulary[END_OF_TEXT]
+                count_pairs(draft, stream, len(vocabulary), window, separator, threads)
+        words = sorted(vocabulary, key=vocabulary.__getitem__)
+        return cls(job.settings, words, map_blocks(store.path(key)), threads)
 
     def advance(self, step: int) -> float:
-        n, rng = len(self._pairs), np.random.default_rng([self._settings.seed, step])
+        n, rng = len(self.pairs), np.random.default_rng([self._settings.seed, step])
         rate, cost = np.float32(self._settings.learning_rate), 0.0
         arrays = (self.weights, self._squares, self.biases, self._bias_squares)
 
         with ThreadPoolExecutor(self._threads) as pool:
             for shift in rng.permutation(n):
-                blocks = [self._pairs[group][(group + shift) % n] for group in range(n)]
+                blocks = [self.pairs[group][(group + shift) % n] for group in range(n)]
                 cost += sum(pool.map(lambda block: _fit_block(block, *arrays, rate), blocks))
-        return cost / sum(len(block) for row in self._pairs for block in row)
+        return cost / sum(len(block) for row in self.pairs for block in row)
 
     def validate(self) -> float:
-        """Return the weighted variance of the error on the validation text's pairs.
-
-        That text is shorter, which lowers every log count alike; a variance ignores this.
-        """
-        blocks = (block for row in self._validation for block in row)
-        weight, first, second = np.sum(
-            [_moments(b, self.weights, self.biases) for b in blocks], axis=0
-        )
-        return float(second / weight - (first / weight) ** 2)
+        """Return the cost per held-out pair. Another text's counts would be on another scale."""
+        error, weight = _errors(self.held_out, self.weights, self.biases)
+        return float(np.mean(weight * error**2) / 2)
 
     def state(self) -> State:
         return {
@@ -139,10 +133,8 @@ def _fit_block(
 
 
 @numba.njit(nogil=True, cache=True)
-def _moments(pairs: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> NDArray[Any]:
-    sums = np.zeros(3)
-    for pair in pairs:
-        error, weight = _error(pair, weights, biases)
-        for power in range(3):
-            sums[power] += weight * error**power
-    return sums
+def _errors(pairs: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> NDArray[Any]:
+    found = np.empty((2, len(pairs)))
+    for n in range(len(pairs)):
+        found[0, n], found[1, n] = _error(pairs[n], weights, biases)
+    return found

@@ -128,12 +128,26 @@ class BertRecipe(_TransformerRecipe):
     def loss(self, ids: Tensor, rows: slice) -> Tensor:
         inputs, at, targets = self.mask(ids)
         bert, head = self.network.bert, self.network.cls.predictions
+        *earlier, last = bert.encoder.layer
+        states = bert.embeddings(inputs)
+        for layer in earlier:
+            states = self._layer(layer, states, states)
+        # Only the masked positions of the last layer reach the loss, so no others are computed.
+        states = self._layer(last, states.take_along_dim(at[..., None], dim=1), states)
+        hidden, decoder = head.transform(states).flatten(0, 1), head.decoder
+        return head_loss(hidden, decoder.weight, decoder.bias, targets.flatten())
 
-        # Past the last attention, positions no longer mix, so only the masked ones are computed.
-        def keep_masked(module: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            return tuple(states.take_along_dim(at[..., None], dim=1) for states in args)
-
-        with bert.encoder.layer[-1].attention.output.register_forward_pre_hook(keep_masked):
-            hidden = head.transform(bert(inputs).last_hidden_state)
-        decoder = head.decoder
-        return head_loss(hidden.flatten(0, 1), decoder.weight, decoder.bias, targets.flatten())
+    def _layer(self, layer: Any, wanted: Tensor, states: Tensor) -> Tensor:
+        """Return a layer's output at the `wanted` rows of its input `states`."""
+        own = layer.attention.self
+        parts = (own.query(wanted), own.key(states), own.value(states))
+        query, key, value = (
+            p.unflatten(2, (self.settings.heads, -1)).transpose(1, 2) for p in parts
+        )
+        dropout = self.settings.dropout * self.training
+        mixed = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=dropout
+        )
+        attended = layer.attention.output(mixed.transpose(1, 2).flatten(2), wanted)
+        output: Tensor = layer.output(layer.intermediate(attended), attended)
+        return output
