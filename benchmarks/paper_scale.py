@@ -107,7 +107,7 @@ def main():
     model, peak, done = describe_model(args.folder), [0], threading.Event()
 
     def watch():
-        while not done.wait(0.5):
+        while not done.wait(2):  # reading the page tables of large mappings is slow
             peak[0] = max(peak[0], private_bytes())
 
     threading.Thread(target=watch, daemon=True).start()
