@@ -157,7 +157,7 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
                 lw=1,
             )
         sizes = [
-            f"\n{corpus_bytes[level] / 1e6:,.3g} MB" if key == "corpus" else "" for level in order
+            f"\n{corpus_bytes[level] / 1e6:,.4g} MB" if key == "corpus" else "" for level in order
         ]
         axes.set_xticks(range(len(order)), [f"{a}{b}" for a, b in zip(order, sizes, strict=True)])
         axes.set_xlabel(key.capitalize())
