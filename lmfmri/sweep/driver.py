@@ -98,7 +98,7 @@ def _train(runtime: Runtime, plan: Plan, failures: dict[str, str]) -> list[Entry
             failures[job.settings.name] = errors[job.key]
         else:
             entries.append(trained_entry(store, job, plan.steps(job)))
-            if entries[-1].step < job.n_steps(store):
+            if entries[-1].params["stopped_early"]:
                 note(f"{job.settings.name} was stopped early, at step {entries[-1].step}.")
         if sweep.untrained and store.has(job.checkpoint_key(0)):
             entries.append(untrained_entry(store, job))
