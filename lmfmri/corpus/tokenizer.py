@@ -23,7 +23,10 @@ _MIN_WORD_COUNT = 3
 
 
 def train_tokenizer(
-    kind: TokenizerKind, size: int, texts: Callable[[], Iterable[str]]
+    kind: TokenizerKind,
+    size: int,
+    texts: Callable[[], Iterable[str]],
+    min_word_count: int = _MIN_WORD_COUNT,
 ) -> Tokenizer:
     """Learn at most `size` entries. `texts` starts a pass over the text each time it is called."""
     if kind == "wordpiece":
@@ -33,7 +36,7 @@ def train_tokenizer(
         tokenizer = word_tokenizer({})
         trainer = trainers.WordLevelTrainer(
             vocab_size=size,
-            min_frequency=_MIN_WORD_COUNT,
+            min_frequency=min_word_count,
             special_tokens=[END_OF_TEXT, UNKNOWN],
             show_progress=False,
         )

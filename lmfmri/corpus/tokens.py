@@ -82,7 +82,7 @@ def prepare_tokenizer(store: Store, tokens: TokenSet) -> None:
 
     def texts() -> Iterator[str]:
         for text in read_passages(store, tokens.corpus.part_keys, sample):
-            yield from _pieces(text)
+            yield from cut_pieces(text)
 
     tokenizer = train_tokenizer(tokens.kind, tokens.vocabulary, texts)
     with store.publish(tokens.tokenizer_key) as draft:
@@ -102,13 +102,13 @@ def encode(
     dtype = _id_type(tokenizer)
     for text in texts:
         yield np.array([tokenizer.token_to_id(SEPARATOR[kind])], dtype)
-        pieces = _pieces(text)
+        pieces = cut_pieces(text)
         while batch := list(islice(pieces, 64)):
             for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False):
                 yield np.array(encoding.ids, dtype)
 
 
-def _pieces(text: str) -> Iterator[str]:
+def cut_pieces(text: str) -> Iterator[str]:
     """Cut before spaces, which splits no token. A tokenizer's memory grows with its input."""
     return (match[0] for match in _PIECE.finditer(text))
 

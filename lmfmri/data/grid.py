@@ -10,6 +10,8 @@ import numpy as np
 from nibabel import cifti2, gifti
 from numpy.typing import NDArray
 
+from lmfmri.drafts import replacing
+
 _AFFINE_TOLERANCE_MM = 1e-3
 _HEMISPHERES = {"L": "CortexLeft", "R": "CortexRight"}
 
@@ -110,7 +112,6 @@ def write_image(
 
     paths = [stem.with_name(stem.name + ending) for ending in images]
     for path, image in zip(paths, images.values(), strict=True):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        image.to_filename(draft := path.with_name(f".{path.name}"))
-        draft.replace(path)
+        with replacing(path) as draft:
+            image.to_filename(draft)
     return paths

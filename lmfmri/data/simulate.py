@@ -6,8 +6,9 @@ The signal comes from the generator alone, so a model can match it only by learn
 """
 
 import csv
+import math
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ class Language:
             kind: np.char.add(group, ending).tolist()
             for (kind, ending), group in zip(endings.items(), grouped, strict=True)
         }
+        self._slots = {word: kind for kind, group in self._words.items() for word in chain(*group)}
 
     def sentences(self) -> Iterator[tuple[int, list[str]]]:
         rng = self._rng
@@ -61,6 +63,21 @@ class Language:
             picks = rng.integers(_WORDS_PER_CLASS, size=len(slots))
             pairs = zip(slots, picks, strict=True)
             yield topic, [self._words[s][topic][n] if s in self._words else s for s, n in pairs]
+
+    def is_content(self, token: str) -> bool:
+        return token in self._slots
+
+    def surprisal(self, tokens: list[str]) -> list[float]:
+        """Return each token's true surprisal in a sentence that is read by itself."""
+        patterns, nats, n_topics = [pattern.split() for pattern in _SENTENCES], [], _N_TOPICS
+        for position, token in enumerate(tokens):
+            fitting = [p for p in patterns if p[position] == self._slots.get(token, token)]
+            choices = len(patterns) / len(fitting)
+            if self.is_content(token):
+                choices, n_topics = choices * n_topics * _WORDS_PER_CLASS, 1
+            patterns = fitting
+            nats.append(math.log(choices))
+        return nats
 
 
 def simulate_corpus(folder: Path, n_documents: int = 40, n_sentences: int = 1000) -> Path:

@@ -38,20 +38,23 @@ class Table:
     path: Path
     columns: dict[str, list[str]]
     lines: list[int]
+    headings: dict[str, str]
 
     def take(self, rows: Sequence[int]) -> "Table":
         columns = {name: [cells[i] for i in rows] for name, cells in self.columns.items()}
-        return Table(self.path, columns, [self.lines[i] for i in rows])
+        return Table(self.path, columns, [self.lines[i] for i in rows], self.headings)
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """Parse a column of finite numbers, with decimal points or decimal commas."""
+    def numbers(self, name: str, *, missing: bool = False) -> NDArray[np.float64]:
+        """Parse finite numbers, with decimal points or commas. With `missing`, gaps are NaN."""
         cells = self.columns[name]
         mark = "." if any("." in cell for cell in cells) else ","
         values = np.array([to_number(cell, mark) for cell in cells], dtype=np.float64)
-        for row in np.flatnonzero(~np.isfinite(values))[:1]:
-            raise InputError(
-                f"{self.path}, line {self.lines[row]}: {name} is {cells[row]!r}, not a number."
-            )
+        for row in np.flatnonzero(~np.isfinite(values)):
+            if not (missing and cells[row].casefold() in {*MISSING, "nan"}):
+                raise InputError(
+                    f"{self.path}, line {self.lines[row]}: {self.headings[name]} is "
+                    f"{cells[row]!r}, not a number."
+                )
         return values
 
 
@@ -62,27 +65,35 @@ def to_number(cell: str, decimal_mark: str) -> float | None:
         return None
 
 
-def read_table(path: Path, names: Mapping[str, Sequence[str]], required: Sequence[str]) -> Table:
+def read_table(
+    path: Path, names: Mapping[str, Sequence[str]], required: Sequence[str], unit: str = "(?!)"
+) -> Table:
     """Read a delimited or Parquet table.
 
-    `names` gives each wanted column's accepted headings, best first; case, spacing and a unit of
-    seconds are ignored. The header is the first line that holds all `required` columns under some
-    separator, so title rows are passed over.
+    `names` gives each wanted column's accepted headings, best first. Case and spacing are ignored,
+    as is an ending that matches the pattern `unit`. The header is the first line that holds all
+    `required` columns under some separator, so title rows are passed over.
     """
     if path.suffix.lower() == ".parquet":
         readings = [_parquet_rows(path)]
     else:
         text = read_text(path)
         readings = [_delimited_rows(text, separator) for separator in "\t;,| "]
+    nearest: tuple[int, list[str], Sequence[str]] = (0, [], required)
     for rows in readings:
         for line, header in rows:
-            found = _find_columns(header, names)
-            if all(name in found for name in required):
+            found = _find_columns(header, names, unit)
+            if not (lacking := [name for name in required if name not in found]):
                 body = [(n, row) for n, row in rows if any(row) and row != header]
                 return _to_table(path, header, found, body)
+            if len(found) > nearest[0]:
+                nearest = (len(found), header, lacking)
             if line > _HEADER_WITHIN_LINES:
                 break
-    raise InputError(f"{path} has no header row with the columns {', '.join(required)}.")
+    _, header, absent = nearest
+    seen = f" Its headings seem to be {', '.join(header[:100])}." if header else ""
+    wanted = ", ".join(names[name][0] for name in absent)
+    raise InputError(f"{path} has no header row with the columns {wanted}.{seen}")
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
@@ -104,6 +115,8 @@ def _delimited_rows(text: str, separator: str) -> Iterator[Row]:
 
 def split_cells(line: str, separator: str) -> list[str]:
     """Parse a line by itself, so that a lone quotation mark is a token and swallows nothing."""
+    if separator != " " and '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
     line = line.strip().replace("\t", " ") if separator == " " else line
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
@@ -112,19 +125,25 @@ def split_cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _find_columns(header: list[str], names: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    plain = [_plain(cell) for cell in header]
-    present = {name: [h for h in map(_plain, each) if h in plain] for name, each in names.items()}
-    return {name: plain.index(headings[0]) for name, headings in present.items() if headings}
+def _find_columns(
+    header: list[str], names: Mapping[str, Sequence[str]], unit: str
+) -> dict[str, list[int]]:
+    """Return where each name's best heading is, which may be in several places."""
+
+    def plain(heading: str) -> str:
+        return re.sub(rf"[\W_]+({unit})\W*$|[\W_]", "", heading.casefold())
+
+    cells = list(map(plain, header))
+    found = {
+        name: next(([n for n, c in enumerate(cells) if c == h] for h in keys if h in cells), [])
+        for name, keys in ((name, map(plain, each)) for name, each in names.items())
+    }
+    return {name: places for name, places in found.items() if places}
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]+(s|sec|seconds)\W*$|[\W_]", "", heading.casefold())
-
-
-def _to_table(path: Path, header: list[str], found: dict[str, int], body: list[Row]) -> Table:
-    for index in found.values():
-        if sum(_plain(cell) == _plain(header[index]) for cell in header) > 1:
+def _to_table(path: Path, header: list[str], found: dict[str, list[int]], body: list[Row]) -> Table:
+    for index, *others in found.values():
+        if others:
             raise InputError(f"{path} has more than one column named {header[index]!r}.")
     for line, row in body:
         if any(row[len(header) :]):
@@ -134,6 +153,7 @@ def _to_table(path: Path, header: list[str], found: dict[str, int], body: list[R
             )
     columns = {
         name: [row[index] if index < len(row) else "" for _, row in body]
-        for name, index in found.items()
+        for name, (index,) in found.items()
     }
-    return Table(path, columns, [line for line, _ in body])
+    headings = {name: header[index] for name, (index,) in found.items()}
+    return Table(path, columns, [line for line, _ in body], headings)

@@ -51,7 +51,7 @@ def read_timings(
     if path.suffix.lower() == ".textgrid":
         table, row_name = _textgrid_table(path, tier), "interval"
     else:
-        table, row_name = read_table(path, _COLUMNS, ["word", "onset"]), "line"
+        table, row_name = read_table(path, _COLUMNS, ["word", "onset"], "s|sec|seconds"), "line"
     table = _mend(_select_section(table, section))
     silent = {"", *(pause.casefold() for pause in pauses)}
     spoken = [
@@ -141,4 +141,4 @@ def _textgrid_table(path: Path, name: str | None) -> Table:
         column: [str(entry[index]) for entry in entries]
         for index, column in enumerate(["onset", "offset", "word"])
     }
-    return Table(path, columns, list(range(1, len(entries) + 1)))
+    return Table(path, columns, list(range(1, len(entries) + 1)), {n: n for n in columns})

@@ -1,27 +1,23 @@
 """Features that know nothing of language."""
 
 import hashlib
-from collections.abc import Sequence
 
 import numpy as np
 
 from lmfmri.data.story import Story
-from lmfmri.models.interface import Context, Layer
+from lmfmri.models.interface import Context, FeaturesOnly, Layer
 
 RANDOM_WIDTH = 768
 
 
-class WordRate:
+class WordRate(FeaturesOnly):
     """One for each word, and zero for a punctuation mark."""
 
     def layers(self, story: Story, context: Context) -> list[Layer]:
         return [story.timings.is_word[:, None].astype(np.float32)]
 
-    def loss(self, texts: Sequence[str]) -> None:
-        return None
 
-
-class RandomEmbeddings:
+class RandomEmbeddings(FeaturesOnly):
     """A fixed Gaussian vector per word, seeded by its lower-case spelling."""
 
     def layers(self, story: Story, context: Context) -> list[Layer]:
@@ -31,6 +27,3 @@ class RandomEmbeddings:
             np.random.default_rng(s).standard_normal(RANDOM_WIDTH, np.float32) for s in seeds
         ]
         return [np.stack(vectors)[rows]]
-
-    def loss(self, texts: Sequence[str]) -> None:
-        return None

@@ -49,6 +49,19 @@ class Loss:
         return math.nan if self.masked else bits / self.n_bytes
 
 
+@dataclass(frozen=True)
+class Prediction:
+    """A sentence's tokens: the character at which each starts, and its negative log-probability.
+
+    `nats` is NaN for an unknown token. For a sub-word model, `boundary_nats` has the cost of a
+    word boundary before each token and after the last.
+    """
+
+    starts: NDArray[np.int64]
+    nats: NDArray[np.float64]
+    boundary_nats: NDArray[np.float64] | None = None
+
+
 def spelling_nats(words: Sequence[str]) -> float:
     """Charge each byte, and each word's end, as one of 27 equally likely letters."""
     return math.log(27) * sum(len(word.encode()) + 1 for word in words)
@@ -60,6 +73,19 @@ class Model(Protocol):
 
     def loss(self, texts: Sequence[str]) -> Loss | None:
         """Score every token of each text once, or return None if the model predicts nothing."""
+
+    def predict(self, sentences: Sequence[str]) -> list[Prediction] | None:
+        """Read each sentence after the start token, or return None if the model is not causal."""
+
+
+class FeaturesOnly:
+    """The base of models that predict nothing."""
+
+    def loss(self, texts: Sequence[str]) -> None:
+        return None
+
+    def predict(self, sentences: Sequence[str]) -> None:
+        return None
 
 
 def word_features(model: Model, story: Story, context: Context) -> Layer:

@@ -6,18 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.torch import load_file
-from tokenizers import Tokenizer
 from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
 
 from lmfmri.compute import FastProducts, resolve_device
-from lmfmri.corpus.tokenizer import END_OF_TEXT, UNKNOWN
 from lmfmri.data.story import Story
-from lmfmri.models.interface import Context, Layer, Loss, spelling_nats
+from lmfmri.models.interface import Context, Layer
 from lmfmri.models.sources import CHECKPOINT_FILE
 from lmfmri.models.windows import Indices, pooling_matrix
+from lmfmri.models.word_level import WordLevel, load_tokenizer
 
 _CHUNK_TOKENS = 1024
+_MAX_SEQUENCES, _BATCH_TOKENS = 32, 2**16
 
 
 class LstmNetwork(torch.nn.Module):
@@ -49,13 +52,12 @@ class LstmNetwork(torch.nn.Module):
         return outputs
 
 
-class Lstm:
+class Lstm(WordLevel):
     """A checkpoint. Its state starts at zero with each run or text, and is never reset within."""
 
     def __init__(self, folder: Path, device: str = "auto", untrained_seed: int | None = None):
+        super().__init__(load_tokenizer(folder))
         sizes = json.loads((folder / CHECKPOINT_FILE).read_bytes())
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.encode_special_tokens = True
         self.device = resolve_device(device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(untrained_seed or 0)
@@ -66,36 +68,31 @@ class Lstm:
 
     @torch.inference_mode()
     def layers(self, story: Story, context: Context) -> list[Layer]:
-        ids, offsets = self._encode(story.text)
+        ids, offsets = self.encode(story.text)
         pooling = pooling_matrix(story, offsets)
-        by_layer = zip(*self._read(ids), strict=True)
-        return [pooling @ torch.cat(chunks)[1:].cpu().numpy() for chunks in by_layer]
+        by_layer = zip(*self._read(torch.from_numpy(ids)[:, None]), strict=True)
+        return [pooling @ torch.cat(chunks)[1:, 0].cpu().numpy() for chunks in by_layer]
 
     @torch.inference_mode()
-    def loss(self, texts: Sequence[str]) -> Loss:
-        nats, n_tokens, unknown = 0.0, 0, []
-        for text in texts:
-            ids, offsets = self._encode(text)
-            unknown += [
-                text[a:b] for a, b in offsets[ids[1:] == self.tokenizer.token_to_id(UNKNOWN)]
-            ]
-            targets = torch.from_numpy(ids[1:]).to(self.device).split(_CHUNK_TOKENS)
-            for outputs, wanted in zip(self._read(ids[:-1]), targets, strict=False):
+    def token_nats(self, sequences: Sequence[Indices]) -> list[NDArray[np.float64]]:
+        found: dict[int, NDArray[np.float64]] = {}
+        order = sorted(range(len(sequences)), key=lambda n: -len(sequences[n]))
+        while order:
+            size = max(1, min(_MAX_SEQUENCES, _BATCH_TOKENS // len(sequences[order[0]])))
+            batch, order = order[:size], order[size:]
+            ids = pad_sequence([torch.from_numpy(sequences[n]) for n in batch]).to(self.device)
+            targets = ids.roll(-1, dims=0).split(_CHUNK_TOKENS // len(batch))
+            nats = []
+            for outputs, wanted in zip(self._read(ids), targets, strict=True):
                 with FastProducts():
-                    logits = self.network.head(outputs[-1])
-                nats += float(torch.nn.functional.cross_entropy(logits, wanted, reduction="sum"))
-            n_tokens += len(ids) - 1
-        n_bytes = sum(len(text.encode()) for text in texts)
-        return Loss(nats, n_tokens, n_bytes, spelling_nats=spelling_nats(unknown))
+                    logits = self.network.head(outputs[-1].flatten(0, 1))
+                nats.append(cross_entropy(logits, wanted.flatten(), reduction="none"))
+            table = torch.cat(nats).view(ids.shape).T.double().cpu().numpy()
+            found |= {n: row[: len(sequences[n]) - 1] for n, row in zip(batch, table, strict=True)}
+        return [found[n] for n in range(len(sequences))]
 
-    def _encode(self, text: str) -> tuple[Indices, Indices]:
-        """Return the ids after the start token's, and the offsets of all but that one."""
-        encoding = self.tokenizer.encode(text)
-        ids = np.array([self.tokenizer.token_to_id(END_OF_TEXT), *encoding.ids])
-        return ids, np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2)
-
-    def _read(self, ids: Indices) -> Iterator[list[Tensor]]:
-        state = self.network.zero_state(1)
-        for start in range(0, len(ids), _CHUNK_TOKENS):
-            chunk = torch.from_numpy(ids[start : start + _CHUNK_TOKENS]).to(self.device)
-            yield [output[:, 0] for output in self.network(chunk[:, None], state)]
+    def _read(self, ids: Tensor) -> Iterator[list[Tensor]]:
+        """Yield the layers' outputs for (tokens, sequences), a few tokens at a time."""
+        state = self.network.zero_state(ids.shape[1])
+        for chunk in ids.to(self.device).split(_CHUNK_TOKENS // ids.shape[1]):
+            yield self.network(chunk, state)

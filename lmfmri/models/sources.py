@@ -41,6 +41,10 @@ class Source:
             return _BASELINES[self.family]()
         if self.family == "glove":
             return WordVectors(self.path if self.path.is_file() else self.path / VECTORS_FILE)
+        if self.family == "ngram":
+            from lmfmri.models.ngram import KneserNey
+
+            return KneserNey.load(self.path)
         if self.family == "lstm":
             from lmfmri.models.lstm import Lstm
 
@@ -52,6 +56,15 @@ class Source:
 
 def resolve_model(store: Store, name: str) -> Source:
     """Find a baseline, a file or folder, or a hub model, downloading it if need be."""
+    return _find(name, store.fingerprint)
+
+
+def load_model(name: str, device: str = "auto") -> Model:
+    """Load a model whose results are not stored, and which so needs no hash."""
+    return _find(name, lambda files: "").load(device)
+
+
+def _find(name: str, fingerprint: Callable[[list[Path]], str]) -> Source:
     if name in _BASELINES:
         return Source(make_key("model", baseline=name), name, trained=False)
     original = name.removeprefix(UNTRAINED)
@@ -63,6 +76,8 @@ def resolve_model(store: Store, name: str) -> Source:
     path = path.resolve() if path.exists() else _download(original, patterns)
 
     family, trained = _describe(name, path)
+    if family == "ngram" and seed is not None:
+        raise InputError(f"{original} is an n-gram, which has no untrained twin.")
     if family == "glove":
         if seed is not None:
             raise InputError(f"{original} holds word vectors, whose untrained twin is `random`.")
@@ -74,7 +89,7 @@ def resolve_model(store: Store, name: str) -> Source:
         )
     else:
         files = sorted({file for pattern in patterns for file in path.glob(pattern)})
-    key = make_key("model", files=store.fingerprint(files), untrained_seed=seed)
+    key = make_key("model", files=fingerprint(files), untrained_seed=seed)
     return Source(key, family, trained and seed is None, path, seed)
 
 

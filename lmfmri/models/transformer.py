@@ -1,6 +1,7 @@
 """Causal and masked Hugging Face models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from transformers.models.auto import modeling_auto
 
 from lmfmri.compute import FastProducts, resolve_device
 from lmfmri.data.story import Story
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context, Layer, Loss
+from lmfmri.models.interface import Context, Layer, Loss, Prediction
 from lmfmri.models.windows import Indices, Window, batch_windows, plan_windows, pooling_matrix
 
 _MAX_LOSS_WINDOW = 1024
@@ -69,8 +71,61 @@ class Transformer:
         if not self._has_head or not can_predict:
             return None
         pieces = [self._encode(text)[0] for text in texts]
-        ids, capacity = np.concatenate(pieces), self._capacity(_MAX_LOSS_WINDOW)
-        windows, start = [], 0
+        ids, nats = np.concatenate(pieces), 0.0
+        for batch in batch_windows(self._scoring_windows(pieces), self.batch_tokens):
+            inputs, attention, kept = self._pack(ids, batch)
+            for logits, at in self._guesses(inputs, attention, kept):
+                nats += float(cross_entropy(logits, inputs[at], reduction="sum"))
+        return Loss(nats, len(ids), sum(len(text.encode()) for text in texts), not self.causal)
+
+    @torch.inference_mode()
+    def predict(self, sentences: Sequence[str]) -> list[Prediction] | None:
+        if not (self.causal and self._has_head and self._prefix):
+            return None
+        encoded = [self._encode(sentence) for sentence in sentences]
+        # One more token, whose own cost is not used, makes the model say what follows the last.
+        pieces = [np.append(ids, self._prefix) for ids, _ in encoded]
+        ids = np.concatenate(pieces)
+        found = np.empty((3, len(ids)))
+        for batch in batch_windows(self._scoring_windows(pieces), self.batch_tokens // 4):
+            inputs, attention, kept = self._pack(ids, batch)
+            ((logits, _),) = self._guesses(inputs, attention, kept)
+            log_p = logits.log_softmax(dim=1)
+            own = log_p.gather(1, inputs[kept][:, None])
+            classes = log_p.exp_()[:, : self._word_starts.shape[1]] @ self._word_starts.T
+            at = np.concatenate([np.arange(window.keep, window.end) for window in batch])
+            found[:, at] = -torch.hstack([own, classes.log()]).T.cpu().numpy()
+        found[0, ids == self.tokenizer.unk_token_id] = np.nan
+
+        opens, predictions = self._word_starts[0].cpu().numpy(), []
+        by_sentence = np.split(found, np.cumsum([len(piece) for piece in pieces])[:-1], axis=1)
+        for (_, offsets), piece, (nats, boundary, inside) in zip(
+            encoded, pieces, by_sentence, strict=True
+        ):
+            if not opens[piece[0]]:  # this tokenizer does not mark a text's first word
+                boundary[0] = inside[0]
+            predictions.append(Prediction(offsets[:, 0], nats[:-1], boundary))
+        return predictions
+
+    @cached_property
+    def _word_starts(self) -> Tensor:
+        """Return (2, vocabulary): the tokens that start a word, and the rest. Both have the end.
+
+        A tokenizer that marks the ends of words needs no correction, so all its tokens count.
+        """
+        size = min(len(self.tokenizer), len(self.network.get_output_embeddings().weight))
+        tokens = [token or "" for token in self.tokenizer.convert_ids_to_tokens(range(size))]
+        starts = torch.tensor([token.startswith(("Ġ", "▁")) for token in tokens])
+        if not starts.any():
+            starts = torch.tensor([not token.startswith("##") for token in tokens])
+        classes = torch.stack([starts, ~starts])
+        if self.tokenizer.eos_token_id is not None:
+            classes[:, self.tokenizer.eos_token_id] = True
+        return classes.to(self.device, torch.float32)
+
+    def _scoring_windows(self, pieces: list[Indices]) -> list[Window]:
+        """Cover texts that lie end to end, with no window across two of them."""
+        capacity, windows, start = self._capacity(_MAX_LOSS_WINDOW), [], 0
         for size in map(len, pieces):
             if self.causal:
                 spans = plan_windows(
@@ -80,27 +135,27 @@ class Transformer:
                 spans = [Window(n, n, min(n + capacity, size)) for n in range(0, size, capacity)]
             windows += [Window(*(start + edge for edge in span)) for span in spans]
             start += size
+        return windows
 
-        nats = 0.0
-        for batch in batch_windows(windows, self.batch_tokens):
-            inputs, attention, kept = self._pack(ids, batch)
-            if self.causal:
-                nats += self._nats(inputs, attention, kept.roll(-1, dims=1), inputs[kept])
-                continue
-            turn = torch.arange(inputs.shape[1], device=self.device) % _MASK_PERIOD
-            for hidden in (kept & (turn == n) for n in range(min(_MASK_PERIOD, len(turn)))):
-                masked = inputs.masked_fill(hidden, self.tokenizer.mask_token_id)
-                nats += self._nats(masked, attention, hidden, inputs[hidden])
-        return Loss(nats, len(ids), sum(len(text.encode()) for text in texts), not self.causal)
+    def _guesses(
+        self, inputs: Tensor, attention: Tensor, kept: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield logits, and the positions whose tokens they predict, until `kept` is covered."""
+        if self.causal:
+            yield self._logits(inputs[:, :-1], attention[:, :-1], kept[:, 1:]), kept
+            return
+        turn = torch.arange(inputs.shape[1], device=self.device) % _MASK_PERIOD
+        for hidden in (kept & (turn == n) for n in range(min(_MASK_PERIOD, len(turn)))):
+            masked = inputs.masked_fill(hidden, self.tokenizer.mask_token_id)
+            yield self._logits(masked, attention, hidden), hidden
 
-    def _nats(self, inputs: Tensor, attention: Tensor, at: Tensor, targets: Tensor) -> float:
-        """Sum the loss of `targets`, applying the vocabulary layer only where it is needed."""
+    def _logits(self, inputs: Tensor, attention: Tensor, at: Tensor) -> Tensor:
+        """Apply the vocabulary layer only where it is needed."""
         head = self.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, args: args[0][at][None]), FastProducts():
-            logits = self.network(input_ids=inputs, attention_mask=attention).logits
+            logits: Tensor = self.network(input_ids=inputs, attention_mask=attention).logits
         # A few models use their vocabulary layer's weights without calling it.
-        logits = logits[at] if logits.shape[:2] == at.shape else logits[0]
-        return float(torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum"))
+        return (logits[at] if logits.shape[:2] == at.shape else logits[0]).float()
 
     def _encode(self, text: str) -> tuple[Indices, Indices]:
         encoded = self.tokenizer(

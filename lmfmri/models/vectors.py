@@ -10,7 +10,7 @@ import pyarrow.csv
 from lmfmri.corpus.tokenizer import UNKNOWN, word_tokenizer
 from lmfmri.data.story import Story
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context, Layer
+from lmfmri.models.interface import Context, FeaturesOnly, Layer
 
 VECTORS_FILE = "vectors.txt"
 
@@ -51,7 +51,7 @@ def read_vectors(path: Path, wanted: Collection[str] | None = None) -> dict[str,
     return vectors
 
 
-class WordVectors:
+class WordVectors(FeaturesOnly):
     """A word is looked up as written, then in lower case, then as the mean of its pieces."""
 
     def __init__(self, path: Path) -> None:
@@ -75,6 +75,3 @@ class WordVectors:
 
         rows = {token: vector(*each) for token, each in forms.items()}
         return [np.stack([rows[token] for token in story.tokens])]
-
-    def loss(self, texts: Sequence[str]) -> None:
-        return None

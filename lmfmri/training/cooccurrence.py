@@ -36,7 +36,7 @@ def count_pairs(
             _count(np.asarray(shard), row_of.astype(np.int32), window, separator, table)
         pairs, sizes = _gather(table, group, n_groups)
         np.save(folder / f"{group}.npy", pairs)
-        return sizes
+        return np.asarray(sizes)
 
     folder.mkdir()
     with ThreadPoolExecutor(threads) as pool:
@@ -51,7 +51,7 @@ def map_blocks(folder: Path) -> list[list[NDArray[Any]]]:
     ]
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _count(
     tokens: NDArray[Any], row_of: NDArray[Any], window: int, separator: int, table: NDArray[Any]
 ) -> None:
@@ -67,7 +67,7 @@ def _count(
                 table[row, tokens[other]] += 1 / distance
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _gather(table: NDArray[Any], group: int, n_groups: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """List the table's pairs by context group, shuffled within each."""
     sizes = np.zeros(n_groups, np.int64)

@@ -85,7 +85,7 @@ class GloveLearner:
         write_vectors(folder / VECTORS_FILE, self._words, self.weights.sum(axis=0))
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
 def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[float, float]:
     """Return a pair's error and its weight."""
     word, context = weights[0, pair["word"]], weights[1, pair["context"]]
@@ -96,7 +96,7 @@ def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[floa
     return error, min(1.0, pair["count"] / X_MAX) ** POWER
 
 
-@numba.njit(
+@numba.njit(  # type: ignore[untyped-decorator]
     nogil=True, cache=True, fastmath={"afn", "arcp", "contract", "ninf", "nsz"}, error_model="numpy"
 )
 def _fit_block(
@@ -132,7 +132,7 @@ def _fit_block(
     return cost
 
 
-@numba.njit(nogil=True, cache=True)
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _errors(pairs: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> NDArray[Any]:
     found = np.empty((2, len(pairs)))
     for n in range(len(pairs)):

@@ -28,6 +28,7 @@ _PAPER: dict[str, dict[str, Any]] = {
 }
 _NOT_FOR_GLOVE = ("layers", "batch_size", "accumulation", "dropout", "clip", "warmup", "precision")
 _HEAD_WIDTH = 64
+NGRAM = "ngram:"
 
 
 class Training(Settings):
@@ -100,6 +101,28 @@ class Training(Settings):
         if self.family in ("gpt2", "bert") and self.context < 8:
             raise ValueError("context must be at least 8 for a transformer")
         return self
+
+
+class Ngram(Settings):
+    """A Kneser-Ney n-gram model to fit. It has the word tokenizer of an LSTM of its vocabulary."""
+
+    order: Annotated[int, Field(ge=1, le=20)] = 3
+    name: Annotated[str, Field(min_length=1)]
+    """Defaults to "ngram:ORDER"."""
+    vocabulary: Annotated[int, Field(ge=300, le=500_000)] = 50_001
+    corpus: TrainingSet = "full"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_name(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {"name": f"{NGRAM}{values.get('order', 3)}"} | values
+
+
+def parse_ngram(name: str) -> Ngram | None:
+    """Return the settings that "ngram:ORDER" stands for, or None for any other name."""
+    return Ngram(order=name.removeprefix(NGRAM)) if name.startswith(NGRAM) else None
 
 
 def _applicable(values: dict[str, Any]) -> dict[str, Any]:
