@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from lmfmri.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas
+
     from lmfmri.report.results import Result
     from lmfmri.sweep import Sweep
 
@@ -28,20 +30,24 @@ def run(
     study: str | Path | None = None,
     books: str | Path | None = None,
     wikipedia: str | Path | None = None,
+    trials: str | Path | None = None,
 ) -> list[Result]:
     """Run a sweep or its script, computing only what `out` lacks. Returns results, best first.
 
-    `study` replaces the sweep's. Giving `books` or `wikipedia` replaces both of its corpus.
+    `study` and `trials` replace the sweep's. Either of `books` and `wikipedia` replaces both.
     """
-    from lmfmri.sweep.driver import open_plan, run_sweep
+    from lmfmri.sweep.driver import run_sweep
     from lmfmri.sweep.dry_run import print_plan
     from lmfmri.sweep.laptop import at_laptop_size
+    from lmfmri.sweep.plan import open_plan
     from lmfmri.sweep.script import load_sweep
 
     if isinstance(sweep, str | Path):
         sweep = load_sweep(Path(sweep))
     if study is not None:
         sweep = sweep.changed(study=study)
+    if trials is not None:
+        sweep = sweep.changed(erp=dict(sweep.erp or {}) | {"trials": trials})
     if books is not None or wikipedia is not None:
         sources = {"books": books, "wikipedia": wikipedia}
         sweep = sweep.changed(corpus=dict(sweep.corpus or {}) | sources)
@@ -64,8 +70,62 @@ def score(
     return run(Sweep(study=Path(study), models=list(names), **{"name": "score"} | settings), out)
 
 
+def surprisal(
+    sentences: str | Path,
+    model: str | Path,
+    out: str | Path | None = None,
+    *,
+    corpus: str | Path | None = None,
+    corrected: bool = True,
+) -> pandas.DataFrame:
+    """Return, and write to `out`, each word's surprisal in nats. The file has a sentence a line.
+
+    The model "ngram:ORDER" is first fitted to `corpus`. A word that a model does not know is NaN.
+    """
+    from lmfmri.data.sentences import check_output, read_sentences, word_table, write_words
+    from lmfmri.models.sources import load_model
+    from lmfmri.models.surprisal import word_surprisal
+    from lmfmri.terminal import note
+    from lmfmri.training.ngram import fit_to_files
+    from lmfmri.training.settings import parse_ngram
+
+    lines, ngram = read_sentences(Path(sentences)), parse_ngram(str(model))
+    if (ngram is None) != (corpus is None):
+        raise InputError("The model ngram:ORDER needs a corpus, and no other model takes one.")
+    if out is not None:
+        check_output(Path(out), Path(sentences))
+    loaded = fit_to_files(Path(corpus), ngram.order) if ngram and corpus else load_model(str(model))
+    if (values := word_surprisal(loaded, lines, corrected=corrected)) is None:
+        raise InputError(
+            f"{model} gives no surprisal. That takes a causal model with a start token."
+        )
+    table = word_table(lines, values)
+    if unknown := int(table["surprisal"].isna().sum()):
+        note(f"{unknown:,} of {len(table):,} words are unknown to the model, and have no value.")
+    if out is not None:
+        write_words(Path(out), table)
+    return table
+
+
+def erp(
+    trials: str | Path, predictors: str | Sequence[str], out: str | Path, **settings: Any
+) -> pandas.DataFrame:
+    """Compare columns of a trial table as predictors, and return `erp_loo.parquet`.
+
+    `settings` are those of `Erp`, but only the items model is fitted unless `models` is given.
+    """
+    import pandas
+
+    from lmfmri.sweep import Erp, Sweep
+
+    names = (predictors,) if isinstance(predictors, str) else tuple(predictors)
+    given: dict[str, Any] = {"models": ["items"], **settings}
+    run(Sweep(name="erp", erp=Erp(trials=Path(trials), predictors=names, **given)), out)
+    return pandas.read_parquet(_folder(out) / "erp_loo.parquet")
+
+
 def demo(out: str | Path = DEMO_FOLDER) -> list[Result]:
-    """Simulate a corpus and an fMRI study, and run a small sweep on them. Needs no network."""
+    """Simulate a corpus, an fMRI study and ERPs, and run a small sweep. Needs no network."""
     from lmfmri.sweep.demo import demo_sweep
 
     return run(demo_sweep(_folder(out) / "simulated"), out)
@@ -80,17 +140,19 @@ def fetch(
     size_mb: float | None = None,
     mirror: str | None = None,
 ) -> Path:
-    """Download into `to`, by default data/NAME. Returns a study's YAML file or a corpus's folder.
+    """Download into `to`, by default data/NAME. Returns the study, the trials or the corpus.
 
     `language` and `subjects` are for studies, and `size_mb` for corpora. Calling again resumes.
     """
     from lmfmri.corpus.fetch import CORPORA, fetch_corpus
     from lmfmri.data.datasets import STUDIES, fetch_study
+    from lmfmri.data.frank import fetch_frank
 
-    if name not in STUDIES and name not in CORPORA:
-        known = ", ".join([*STUDIES, *CORPORA])
-        raise InputError(f"There is nothing named {name!r} to fetch. Try {known}.")
-    if size_mb is not None if name in STUDIES else language or subjects:
+    if name not in (known := [*STUDIES, "frank2015", *CORPORA]):
+        raise InputError(f"There is nothing named {name!r} to fetch. Try {', '.join(known)}.")
+    if (size_mb is not None and name not in CORPORA) or (
+        (language or subjects) and name not in STUDIES
+    ):
         raise InputError(
             "A language and subjects can be chosen for a study, and a size for a corpus."
         )
@@ -98,6 +160,8 @@ def fetch(
     try:
         if name in STUDIES:
             return fetch_study(name, folder, language, subjects, mirror)
+        if name == "frank2015":
+            return fetch_frank(folder, mirror)
         fetch_corpus(name, folder, size_mb, mirror)
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}.") from None

@@ -36,11 +36,11 @@ def run(
     study: Annotated[Path | None, Option(help="Use this study.yaml instead.")] = None,
     books: Annotated[Path | None, Option(help="Train on this folder of books instead.")] = None,
     wikipedia: Annotated[Path | None, Option(help="Train on these articles instead.")] = None,
+    trials: Annotated[Path | None, Option(help="Use these ERP trials instead.")] = None,
 ) -> None:
     """Run a sweep script."""
-    api.run(
-        script, out, dry_run=dry_run, laptop=laptop, study=study, books=books, wikipedia=wikipedia
-    )
+    inputs = {"study": study, "books": books, "wikipedia": wikipedia, "trials": trials}
+    api.run(script, out, dry_run=dry_run, laptop=laptop, **inputs)
 
 
 @app.command()
@@ -76,11 +76,68 @@ def score(
 
 
 @app.command()
+def surprisal(
+    sentences: Annotated[Path, Argument(help="A text file with one sentence on each line.")],
+    model: Annotated[
+        str,
+        Option(metavar="M", help="A causal Hugging Face model, a checkpoint, or ngram:ORDER."),
+    ],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="One row per word.")],
+    corpus: Annotated[Path | None, Option(help="The text to which an n-gram is fitted.")] = None,
+    correction: Annotated[
+        bool, Option(help="Give each word the cost of its end, not that of the word before.")
+    ] = True,
+) -> None:
+    """Write each word's surprisal in nats."""
+    api.surprisal(sentences, model, out, corpus=corpus, corrected=correction)
+
+
+@app.command()
+def erp(
+    trials: Annotated[Path, Argument(help="A long or wide table, or stimuli_erp.mat.")],
+    predictor: Annotated[list[str], Option(metavar="COLUMN", help="Repeat it for more.")],
+    out: Annotated[str, _OUT],
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=COLUMN", help="Your heading for a role, as in participant=subj."),
+    ] = None,
+    component: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="An amplitude column of a wide table.")
+    ] = None,
+    covariate: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="By default frequency, length, position and baseline, where present; or none.",
+        ),
+    ] = None,
+    model: Annotated[
+        list[str] | None, Option(help="items (the default) or paper; or both.")
+    ] = None,
+    selection: Annotated[str, Option(help="clean, or paper to keep rejected trials.")] = "clean",
+    subset: Annotated[
+        list[float] | None, Option(help="Refit on this share, by default 0.5; 0 for no refit.")
+    ] = None,
+) -> None:
+    """Compare predictors of ERP amplitudes in a Bayesian model."""
+    given = {
+        "columns": dict(text.partition("=")[::2] for text in column or []),
+        "components": component,
+        "covariates": covariate and [name for name in covariate if name != "none"],
+        "models": ["items", "paper"] if model == ["both"] else model,
+        "subsets": subset and [share for share in subset if share],
+    }
+    settings = {key: value for key, value in given.items() if value is not None}
+    api.erp(trials, predictor, out, selection=selection, **settings)
+
+
+@app.command()
 def fetch(
     name: Annotated[
         str,
         Argument(
-            help="A study: lpp, lpp-average, alice. A corpus: gutenberg, wikipedia, wikitext2."
+            help="A study: lpp, lpp-average, alice. ERP trials: frank2015. A corpus: gutenberg, "
+            "wikipedia, wikitext2."
         ),
     ],
     to: Annotated[str | None, Option(metavar="DIR", help="By default, data/NAME.")] = None,
@@ -92,7 +149,7 @@ def fetch(
     ] = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="Use this host instead.")] = None,
 ) -> None:
-    """Download a study or a training corpus. Running it again resumes."""
+    """Download a study, ERP trials or a training corpus. Running it again resumes."""
     api.fetch(name, to, language=language, subjects=subject or (), size_mb=size_mb, mirror=mirror)
 
 

@@ -67,7 +67,7 @@ def test_a_script_runs_by_itself_and_a_dry_run_computes_nothing(study, tmp_path)
     ("modules", "absent"),
     [
         ("lmfmri.cli", "numpy torch ray mlflow"),
-        ("lmfmri.sweep.driver", "torch ray mlflow transformers"),
+        ("lmfmri.sweep.driver", "torch ray mlflow transformers pymc"),
         (
             "lmfmri.encoding.ridge, lmfmri.models.transformer, lmfmri.training.neural",
             "ray mlflow nilearn nibabel praatio rapidfuzz",

@@ -18,6 +18,7 @@ from scipy.ndimage import binary_dilation
 from watched import addresses, beyond_loopback, isolated, watching
 
 from lmfmri.data.simulate import AUDITORY, LANGUAGE, region
+from lmfmri.data.simulate_trials import SLOPES
 from lmfmri.report.files import folder_name
 from lmfmri.report.tracking import local_uri, open_client
 
@@ -77,6 +78,20 @@ def test_training_lowers_perplexity_and_finds_the_planted_regions(demo):
     assert max(abs(trained[2]), abs(rate[2])) < 0.01
 
 
+def test_the_erp_comparison_finds_the_planted_slopes(demo):
+    loo, effects = (
+        pyarrow.parquet.read_table(demo.out / f"erp_{name}.parquet")
+        .to_pandas()
+        .set_index("predictor")
+        for name in ("loo", "effects")
+    )
+    assert set(loo.index) == {"true_surprisal", "gpt2", "lstm", "ngram:3", "none"}
+    assert loo.index[-1] == "none"
+    assert loo.elpd_diff["none"] < -3 * loo.dse["none"]
+    for row in effects.loc["true_surprisal"].itertuples():
+        assert abs(row.mean - SLOPES[row.component]) < 3 * row.sd < 0.8
+
+
 def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo):
     before = {path: path.stat().st_mtime_ns for path in demo.out.glob("store/[cdst]*/*")}
     again = lmfmri("demo", "--out", demo.out)
@@ -85,7 +100,8 @@ def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo
 
     client = open_client(local_uri(demo.out))
     runs = client.search_runs(["1"], run_view_type=3)
-    assert sorted(run.info.run_name for run in runs) == sorted(set(demo.scores.model))
+    names = {*demo.scores.model, "true_surprisal", "none"}
+    assert sorted(run.info.run_name for run in runs) == sorted(names)
     (run,) = [run for run in runs if run.info.run_name == MODEL]
     rows = demo.scores[demo.scores.model == MODEL]
     for name in ("brain_score", "perplexity"):
@@ -93,6 +109,11 @@ def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo
         steps = [point.step for point in client.get_metric_history(run.info.run_id, name)]
         assert len(steps) == len(set(steps)) > 2
         assert (min(steps), max(steps)) == (0, rows.step.max())
+    loo = (
+        pyarrow.parquet.read_table(demo.out / "erp_loo.parquet").to_pandas().set_index("predictor")
+    )
+    assert run.data.metrics["elpd_loo"] == pytest.approx(loo.elpd[MODEL])
+    assert {"paper_elpd_loo", "effect_N400", "max_rhat"} <= set(run.data.metrics)
     artifacts = {file.path for file in client.list_artifacts(run.info.run_id)}
     assert {"mean_r.nii.gz", "brain_scores.png", "contrast_training.png"} <= artifacts
 
@@ -102,6 +123,7 @@ def test_the_report_is_self_contained_and_has_the_papers_figures(demo):
     files = {code.text for code in page.select("figcaption code")}
     figures = "brain_scores distributions training_gains reliable_voxels mean_r overlaps perplexity"
     figures += " contrast_training contrast_untrained contrast_families contrast_interaction"
+    figures += " erp_loo erp_effects_items erp_effects_paper erp_diagnostics erp_checks erp_subsets"
     assert {f"figures/{name}.pdf" for name in f"{figures} settings convergence".split()} <= files
     assert {f"tables/{n}.parquet" for n in ("models", "contrasts", "overlaps", "regions")} <= files
     assert all((demo.out / file).is_file() for file in files)
@@ -134,7 +156,7 @@ def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(demo, tmp_path
                 {"Content-Type": "application/json"},
             )
             with urllib.request.urlopen(request, timeout=60) as reply:
-                assert len(json.load(reply)["runs"]) == demo.scores.model.nunique()
+                assert len(json.load(reply)["runs"]) == demo.scores.model.nunique() + 2
         finally:
             family = psutil.Process(tracer.pid).children(recursive=True)
             family[0].send_signal(signal.SIGTERM)

@@ -129,7 +129,19 @@ def test_names_stay_text_and_the_views_come_back_from_the_store_alone(tiny_gpt2,
 def result(family, layers=None, corpus="full", trained=True):
     name = "untrained:" * (not trained) + f"{family}{layers or ''}" + corpus.removeprefix("full")
     params = {"corpus": corpus, "seed": 0} | ({"layers": layers} if layers else {})
-    return Result(name, family, trained, True, "", "", "", [], {}, params, checkpoint="stored")
+    return blank(name, family, trained, params=params, checkpoint="stored")
+
+
+def blank(name, family, trained, **more):
+    empty = {
+        "analysis": "",
+        "source": "",
+        "summary": "",
+        "subjects": [],
+        "metrics": {},
+        "params": {},
+    }
+    return Result(model=name, family=family, trained=trained, simulated=True, **empty | more)
 
 
 def test_the_papers_contrasts_are_found_and_compare_like_with_like():
@@ -137,7 +149,7 @@ def test_the_papers_contrasts_are_found_and_compare_like_with_like():
     results = [result(*model, trained=t) for model in models for t in (True, False)]
     results += [
         result("lstm", 2, "wikipedia"),
-        Result("hub/bert", "bert", True, True, "", "", "", [], {}, {}),
+        blank("hub/bert", "bert", True),
     ]
     contrasts = find_contrasts(results, ())
     titles = {

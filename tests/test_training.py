@@ -13,6 +13,7 @@ from lmfmri.corpus.settings import Corpus
 from lmfmri.corpus.splits import held_out_texts, plan_corpus
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
+from lmfmri.models.surprisal import word_surprisal
 from lmfmri.store import Store
 from lmfmri.training import loop
 from lmfmri.training.job import Job, checkpoint_steps
@@ -124,6 +125,34 @@ def test_unknown_words_are_paid_for_in_bits_per_byte(trained):
     short, long = model.loss(["the qq"]), model.loss(["the qqqqqq"])
     assert short.perplexity == long.perplexity
     assert long.bits_per_byte * 10 - short.bits_per_byte * 6 == pytest.approx(4 * math.log2(27))
+
+
+@pytest.mark.parametrize("trained", ["lstm", "gpt2"], indirect=True)
+def test_a_checkpoints_surprisal_adds_up_and_does_not_depend_on_the_batch(trained):
+    store, job, n_steps = trained
+    model = resolve_model(store, str(store.path(job.checkpoint_key(n_steps)))).load()
+    texts = [" ".join(tokens).replace(" ,", ",").replace(" .", ".") for tokens in sentences(40)]
+    together = word_surprisal(model, texts, corrected=False)
+    alone = [word_surprisal(model, [text], corrected=False) for text in texts]
+    np.testing.assert_allclose(together, np.concatenate(alone), atol=1e-4)
+    lead = ". " * (job.settings.family == "lstm")
+    whole = model.loss([lead + texts[0]]).nats - (model.loss([lead]).nats if lead else 0)
+    assert alone[0].sum() == pytest.approx(whole, rel=1e-5)
+    assert np.mean([nats[0] for nats in alone]) < 4, "first words are a handful"
+    unknown = np.isnan(word_surprisal(model, ["the qqq, the"])).tolist()
+    assert unknown == [False, job.settings.family == "lstm", False]
+
+
+@pytest.mark.parametrize("trained", ["lstm"], indirect=True)
+def test_the_lstms_loss_equals_one_plain_pass(trained):
+    store, job, n_steps = trained
+    model = resolve_model(store, str(store.path(job.checkpoint_key(n_steps)))).load("cpu")
+    texts = held_out_texts(store, job.corpus.key, "test")
+    expected = 0
+    for ids in (torch.from_numpy(model.encode(text)[0]) for text in texts):
+        logits = model.network.head(model.network(ids[:-1, None], model.network.zero_state(1))[-1])
+        expected += torch.nn.functional.cross_entropy(logits[:, 0], ids[1:], reduction="sum").item()
+    assert model.loss(texts).nats == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("family", ["lstm", "gpt2", "bert"])

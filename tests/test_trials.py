@@ -10,6 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from lmfmri import api
+from lmfmri.data.simulate_trials import simulate_trials
 from lmfmri.errors import IncompleteSweepError
 from lmfmri.sweep import Corpus, Resources, Sweep, Training, grid
 
@@ -82,9 +83,10 @@ def test_early_stopping_ends_poor_trials_only_on_request(study, books, tmp_path)
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_the_shipped_sweeps_plan(script, laptop, study, books, tmp_path, capsys):
     sweep = runpy.run_path(str(script))["sweep"]
-    assert sweep.context.sentences == 20
+    assert sweep.erp or sweep.context.sentences == 20
     local = [model for model in sweep.models if not isinstance(model, str) or "/" not in model]
     inputs = {"study": study, "books": books, "wikipedia": books}
+    inputs["trials"] = sweep.erp and simulate_trials(tmp_path / "trials.csv", 2, 4)
     api.run(sweep.changed(models=local), tmp_path, dry_run=True, laptop=laptop, **inputs)
     printed = capsys.readouterr().out
     millions = [float(n) for n in re.findall(r"to train +([\d.]+) M", printed)]

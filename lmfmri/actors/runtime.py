@@ -43,6 +43,11 @@ def use_threads(n: int) -> None:
         sys.modules["torch"].set_num_threads(n)
 
 
+def worker_threads() -> int:
+    """Return what `use_threads` last set."""
+    return int(os.environ["OMP_NUM_THREADS"])
+
+
 def describe_failure(error: BaseException) -> str:
     """Give the cause of a remote failure in one line."""
     cause = error

@@ -29,7 +29,8 @@ STYLE: Any = {
 WIDTH = 7.2
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = {"glove": "#E69F00", "lstm": "#D55E00", "gpt2": "#009E73", "bert": "#0072B2"}
-_NAMES = {"glove": "GloVe", "lstm": "LSTM", "gpt2": "GPT-2", "bert": "BERT"}
+_COLOURS["ngram"] = "#CC79A7"
+_NAMES = {"glove": "GloVe", "lstm": "LSTM", "gpt2": "GPT-2", "bert": "BERT", "ngram": "N-gram"}
 _MARKERS = "osD^vP*X"
 
 
@@ -126,7 +127,7 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
     shown = [name for name, each in {**lines, "step": curves}.items() if each]
     if not shown:
         return None
-    figure = _figure(WIDTH, 2.9)
+    figure = new_figure(WIDTH, 2.9)
     row = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
     for axes, key in zip(row, shown, strict=True):
         if key == "step":
@@ -171,14 +172,14 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
     return figure
 
 
-def _figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> Figure:
     """Leave a strip at the foot, where simulated data are labelled."""
     strip = 0.1 / height
     return Figure((width, height), layout=ConstrainedLayoutEngine(rect=(0, strip, 1, 1 - strip)))
 
 
 def _rows(labels: list[str]) -> tuple[Figure, Axes]:
-    figure = _figure(WIDTH, 0.8 + 0.23 * len(labels))
+    figure = new_figure(WIDTH, 0.8 + 0.23 * len(labels))
     axes = figure.add_subplot(ylim=(len(labels) - 0.4, -0.6))
     axes.set_yticks(range(len(labels)), [clip(label, 45) for label in labels])
     axes.axvline(0, color="0.8", lw=0.8, zorder=0)
@@ -189,7 +190,7 @@ def _panels(families: Mapping[str, Any], *, share_y: bool = False) -> tuple[Figu
     n_columns = min(len(families), 4)
     longest = max(len(members) for members in families.values())
     n_rows = -(-len(families) // n_columns)
-    figure = _figure(min(WIDTH, 3.6 * n_columns), (2.4 + 0.13 * longest) * n_rows)
+    figure = new_figure(min(WIDTH, 3.6 * n_columns), (2.4 + 0.13 * longest) * n_rows)
     cells = list(figure.subplots(n_rows, n_columns, sharey=share_y, squeeze=False).flat)
     for axes, family in zip(cells, families, strict=False):
         axes.set(title=_NAMES.get(family, family), gid=family)

@@ -1,9 +1,7 @@
-"""What the report holds, in order. Each part appears wherever the results allow it."""
+"""The fMRI sections of the report, in order. Each part appears wherever the results allow it."""
 
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 
 from lmfmri.models.sources import UNTRAINED
@@ -35,12 +33,9 @@ _CONTRASTS = {
 
 
 class Contents:
-    def __init__(self, out: Path, store: Store, analysis: Analysis, results: list[Result]) -> None:
+    def __init__(self, page: Page, store: Store, analysis: Analysis, results: list[Result]) -> None:
         self.analysis, self.results = analysis, results
-        self.page, self.maps = (
-            Page(out, analysis.simulated),
-            GroupMaps(out, store, analysis, results),
-        )
+        self.page, self.maps = page, GroupMaps(page.out, store, analysis, results)
         self._voxels = store.read_arrays(analysis.voxels)
         self._mean_r = {r.model: mean_of_known(self.maps.by_subject(r.model)) for r in results}
         self._on_cortex = covers_cortex(analysis.grid)
@@ -48,26 +43,25 @@ class Contents:
         self._many_voxels = len(analysis.channels) >= _MIN_VOXELS_FOR_DISTRIBUTIONS
         self._scored_over = f"Scores are over {describe_voxels(analysis)}."
 
-    def write(self, contrasts: list[Contrast], notes: list[str]) -> None:
-        analysis, results = self.analysis, self.results
-        with matplotlib.rc_context(charts.STYLE):
-            self._scores()
-            self._localisation()
-            self._contrasts(contrasts)
-            self._overlaps()
-            self._training()
-        ceiling = f" The noise ceiling is {results[0].ceiling:.4f}." * (
-            len(results[0].subjects) > 1
+    def write(self, contrasts: list[Contrast]) -> None:
+        analysis, results, page = self.analysis, self.results, self.page
+        page.begin(simulated=analysis.simulated)
+        self._scores()
+        self._localisation()
+        self._contrasts(contrasts)
+        self._overlaps()
+        self._training()
+        best = results[0]
+        ceiling = f" The noise ceiling is {best.ceiling:.4f}." * (len(best.subjects) > 1)
+        page.summaries.append(
+            f"The best of {len(results)} models is {best.model}, with a brain score of "
+            f"{best.brain_score:.4f}.{ceiling} {self._scored_over}"
         )
-        self.page.save(
-            name=analysis.name,
-            summary=f"The best of {len(results)} models is {results[0].model}, with a "
-            f"brain score of {results[0].brain_score:.4f}.{ceiling} {self._scored_over}",
-            notes=notes + analysis.facts["notes"],
-            methods=methods_paragraph(analysis, results),
-            hashes=analysis.facts["hashes"]
-            | {f"Model {r.model}": r.source.split("/")[1] for r in results},
-        )
+        page.notes += analysis.facts["notes"]
+        page.methods.append(methods_paragraph(analysis, results))
+        page.hashes |= analysis.facts["hashes"]
+        page.hashes |= {f"Model {r.model}": r.source.split("/")[1] for r in results}
+        page.written += self.maps.written
 
     def _scores(self) -> None:
         section, best = "Scores", self.results[:_MAX_CHART_ROWS]

@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
+from lmfmri.drafts import replacing
 from lmfmri.report.results import Result
 from lmfmri.store import Store
 
@@ -26,11 +28,11 @@ def write_scores(out: Path, store: Store, results: list[Result]) -> None:
     write_parquet(out / "scores.parquet", rows)
 
 
-def write_parquet(path: Path, rows: list[dict[str, Any]]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(f".{path.name}")
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), draft)
-    draft.replace(path)
+def write_parquet(path: Path, rows: list[dict[str, Any]], columns: Sequence[str] = ()) -> None:
+    """`columns` are those of a table that has no rows."""
+    table = pyarrow.Table.from_pylist(rows) if rows else pyarrow.table({n: [] for n in columns})
+    with replacing(path) as draft:
+        pyarrow.parquet.write_table(table, draft)
 
 
 def folder_name(model: str) -> str:

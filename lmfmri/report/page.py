@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from lmfmri.drafts import replacing
 from lmfmri.report.files import write_parquet
 from lmfmri.report.tables import Rows
 
@@ -18,8 +19,18 @@ _FORMATS = {
     "corpus_mb": ",.1f",
     "bits_per_byte": ".3f",
     "share_of_ceiling": ".0%",
+    **dict.fromkeys(("elpd", "se", "elpd_diff", "dse"), ",.1f"),
+    "max_rhat": ".3f",
+    "min_ess": ",.0f",
+    "max_pareto_k": ".2f",
 }
 _HEADINGS = {"low": "95% from", "high": "to", "corpus_mb": "MB", "mean_r": "mean R"}
+_HEADINGS |= {
+    "max_rhat": "R-hat",
+    "min_ess": "ESS",
+    "max_pareto_k": "largest k",
+    "n_high_k": "high k",
+}
 
 
 @dataclass
@@ -27,17 +38,25 @@ class Page:
     """`figures` gives the models in each PNG file, and `written` lists every file."""
 
     out: Path
-    simulated: bool
+    summaries: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)
+    hashes: dict[str, str] = field(default_factory=dict)
     sections: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     figures: dict[Path, list[str]] = field(default_factory=dict)
     written: list[Path] = field(default_factory=list)
+    _simulated: list[bool] = field(default_factory=list)
+
+    def begin(self, *, simulated: bool) -> None:
+        """Start on the figures and tables of one data set."""
+        self._simulated.append(simulated)
 
     def figure(
         self, section: str, name: str, figure: Figure | None, caption: str, models: list[str]
     ) -> None:
         if figure is None:
             return
-        if self.simulated:
+        if self._simulated[-1]:
             figure.text(
                 0.997, 0.003, "SIMULATED DATA", ha="right", va="bottom", color="0.45", size=6
             )
@@ -51,14 +70,12 @@ class Page:
         self._add(section, item, caption, pdf)
 
     def table(
-        self, section: str, name: str, rows: Rows, caption: str, *, voxel_set: str, digits: int = 4
+        self, section: str, name: str, rows: Rows, caption: str, *, digits: int = 4, **labels: str
     ) -> None:
         if not rows:
             return
         path = self.out / "tables" / f"{name}.parquet"
-        write_parquet(
-            path, [row | {"voxel_set": voxel_set, "simulated": self.simulated} for row in rows]
-        )
+        write_parquet(path, [row | labels | {"simulated": self._simulated[-1]} for row in rows])
         self.written.append(path)
         cells = [{key: _cell(key, value, digits) for key, value in row.items()} for row in rows]
         keys = [key for key in rows[0] if any(row[key] for row in cells)]
@@ -69,13 +86,14 @@ class Page:
         }
         self._add(section, item, caption, path)
 
-    def save(self, **values: Any) -> None:
+    def save(self, name: str) -> None:
         loader = jinja2.PackageLoader("lmfmri.report", "")
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
         template = environment.get_template("page.html.jinja")
-        text = template.render(sections=self.sections, simulated=self.simulated, **values)
-        (draft := self.out / ".report.html").write_text(text, encoding="utf-8")
-        self.written.append(draft.replace(self.out / "report.html"))
+        text = template.render(vars(self), name=name, simulated=self._simulated)
+        with replacing(self.out / "report.html") as draft:
+            draft.write_text(text, encoding="utf-8")
+        self.written.append(self.out / "report.html")
 
     def _add(self, section: str, item: dict[str, Any], caption: str, file: Path) -> None:
         labels = {"caption": caption, "file": file.relative_to(self.out).as_posix()}

@@ -1,23 +1,23 @@
-"""The ranked table that ends a sweep."""
+"""The ranked tables that end a sweep."""
 
 import math
 
+from lmfmri.erp.psis import HIGH_K
+from lmfmri.report.comparison import Comparison, effect_rows, loo_rows
 from lmfmri.report.results import Result
+from lmfmri.store import Store
 from lmfmri.terminal import print_table
 
 
 def print_ranking(results: list[Result]) -> None:
-    def cell(value: float, form: str, mark: str = "") -> str:
-        return "" if math.isnan(value) else format(value, form) + mark
-
     rows = [
         [
             result.model,
-            cell(result.brain_score, ".4f"),
-            cell(result.standard_error, ".4f"),
-            cell(result.share_of_ceiling(result.brain_score), ".0%"),
-            cell(result.metrics["perplexity"], ",.1f", "*" * result.metrics["masked"]),
-            cell(result.metrics["bits_per_byte"], ".3f"),
+            _cell(result.brain_score, ".4f"),
+            _cell(result.standard_error, ".4f"),
+            _cell(result.share_of_ceiling(result.brain_score), ".0%"),
+            _cell(result.metrics["perplexity"], ",.1f", "*" * result.metrics["masked"]),
+            _cell(result.metrics["bits_per_byte"], ".3f"),
         ]
         for result in results
     ]
@@ -41,3 +41,30 @@ def print_ranking(results: list[Result]) -> None:
         rows,
         caption,
     )
+
+
+def print_comparison(store: Store, comparison: Comparison) -> None:
+    for model in comparison.fits:
+        effects, ranked = (
+            effect_rows(comparison.read(store, model)),
+            loo_rows(store, comparison, model),
+        )
+        slopes = {(row["predictor"], row["component"]): row["mean"] for row in effects}
+        components = list(dict.fromkeys(row["component"] for row in effects))
+        rows = [
+            [row["predictor"], *(_cell(row[key], ",.1f") for key in ("elpd", "elpd_diff", "dse"))]
+            + [_cell(slopes.get((row["predictor"], c), math.nan), "+.3f") for c in components]
+            + [_cell(row["max_rhat"], ".3f")]
+            for row in ranked
+        ]
+        caption = "Slopes are in µV per SD of the predictor. dse is paired, and clustered by item."
+        if high := max((row["n_high_k"] for row in ranked), default=0):
+            caption += f" Up to {high:,} points have a Pareto k above {HIGH_K}, so elpd is rough."
+        title = f"ERP predictors in the {model} model" + " (SIMULATED data)" * comparison.simulated
+        print_table(
+            title, ["predictor", "elpd", "diff", "dse", *components, "R-hat"], rows, caption
+        )
+
+
+def _cell(value: float, form: str, mark: str = "") -> str:
+    return "" if math.isnan(value) else format(value, form) + mark

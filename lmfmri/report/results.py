@@ -11,31 +11,42 @@ from lmfmri.stats.group import mean_of_known
 from lmfmri.store import Store, make_key
 
 
-@dataclass(frozen=True)
-class Result:
-    """One model, scored under one analysis: a study with its feature and ridge settings.
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What is known of a model apart from any brain.
 
     Attributes
     ----------
-    subjects : per subject, the columns of `scores.parquet` that differ between subjects.
+    source : the model's key.
     metrics : perplexities, NaN where the model has none, and labels that say what they measure.
     curves : for a trained model, (step, value) pairs by metric.
-    source, summary : the keys of the model, and of each subject's map of R.
     """
 
     model: str
     family: str
     trained: bool
-    simulated: bool
-    analysis: str
     source: str
-    summary: str
-    subjects: list[dict[str, Any]]
     metrics: dict[str, Any]
     params: dict[str, Any]
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     step: int | None = None
     checkpoint: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Description):
+    """One model, scored under one analysis: a study with its feature and ridge settings.
+
+    Attributes
+    ----------
+    subjects : per subject, the columns of `scores.parquet` that differ between subjects.
+    summary : the key of each subject's map of R.
+    """
+
+    simulated: bool
+    analysis: str
+    summary: str
+    subjects: list[dict[str, Any]]
 
     @property
     def scores(self) -> list[float]:

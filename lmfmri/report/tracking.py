@@ -6,13 +6,12 @@ import logging
 import math
 import os
 import time
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 from urllib.parse import quote
 
-from lmfmri.report.results import Result
+from lmfmri.report.runs import Run
 from lmfmri.store import Store
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -22,6 +21,7 @@ _VIEW_STATE = {
     "orderByAsc": False,
     "selectedColumns": [
         *(f"metrics.`{name}`" for name in ("brain_score", "perplexity", "bits_per_byte")),
+        *(f"metrics.`{name}`" for name in ("elpd_loo", "elpd_diff", "elpd_dse")),
         *(f"params.`{name}`" for name in ("family", "trained", "masked", "voxel_set")),
         "tags.`data`",
     ],
@@ -48,12 +48,12 @@ def open_client(uri: str) -> Any:
     return MlflowClient(uri)
 
 
-def log_results(
+def log_runs(
     out: Path,
     store: Store,
     name: str,
-    results: list[Result],
-    artifacts: dict[str, list[Path]],
+    runs: list[Run],
+    artifacts: Callable[[str], list[Path]],
     report_key: str,
 ) -> None:
     """Bring the experiment `name` up to date.
@@ -73,43 +73,34 @@ def log_results(
 
     ours = f"tags.`{_STORE}` = '{store.id}'"
     found = client.search_runs([experiment.experiment_id], ours, max_results=50_000)
-    runs = {run.data.tags[_MODEL]: run for run in found}
-    for result in reversed(results):  # the newest run is listed first, so the best goes last
-        content = hashlib.sha256(json.dumps(asdict(result), sort_keys=True).encode()).hexdigest()
-        run = runs.get(result.model)
-        if run and (run.data.tags[_CONTENT] != content or run.info.status != "FINISHED"):
-            client.set_terminated(run.info.run_id)
-            client.delete_run(run.info.run_id)
-            run = None
-        if run is None:
-            tags = {_STORE: store.id, _MODEL: result.model, _CONTENT: content}
-            tags["data"] = "simulated" if result.simulated else "real"
-            run = client.create_run(experiment.experiment_id, tags=tags, run_name=result.model)
-            _fill_run(client, run.info.run_id, result)
-        if run.data.tags.get(_REPORT) != report_key:
-            for file in artifacts[result.model]:
-                client.log_artifact(run.info.run_id, str(file))
-            client.set_tag(run.info.run_id, _REPORT, report_key)
+    logged = {each.data.tags[_MODEL]: each for each in found}
+    for run in reversed(runs):  # the newest run is listed first, so the best goes last
+        content = hashlib.sha256(json.dumps(vars(run), sort_keys=True).encode()).hexdigest()
+        own = logged.get(run.name)
+        if own and (own.data.tags[_CONTENT] != content or own.info.status != "FINISHED"):
+            client.set_terminated(own.info.run_id)
+            client.delete_run(own.info.run_id)
+            own = None
+        if own is None:
+            tags = {_STORE: store.id, _MODEL: run.name, _CONTENT: content}
+            tags["data"] = "simulated" if run.simulated else "real"
+            own = client.create_run(experiment.experiment_id, tags=tags, run_name=run.name)
+            _fill_run(client, own.info.run_id, run)
+        if own.data.tags.get(_REPORT) != report_key:
+            for file in artifacts(run.name):
+                client.log_artifact(own.info.run_id, str(file))
+            client.set_tag(own.info.run_id, _REPORT, report_key)
 
 
-def _fill_run(client: Any, run_id: str, result: Result) -> None:
+def _fill_run(client: Any, run_id: str, run: Run) -> None:
     from mlflow.entities import Metric, Param
 
-    finals = {"brain_score": result.brain_score, "brain_score_se": result.standard_error}
-    finals["noise_ceiling"] = result.ceiling
-    finals["share_of_ceiling"] = result.share_of_ceiling(result.brain_score)
-    finals |= {key: value for key, value in result.metrics.items() if isinstance(value, float)}
-    for share in ("share_lowest_alpha", "share_highest_alpha"):
-        finals[share] = fmean(row[share] for row in result.subjects)
-    series = {key: [(result.step or 0, value)] for key, value in finals.items()} | result.curves
     now = int(time.time() * 1000)
     metrics = [
         Metric(key, value, now, step)
-        for key, points in series.items()
+        for key, points in run.series.items()
         for step, value in points
         if math.isfinite(value)
     ]
-    params = {"family": result.family, "trained": result.trained, **result.params}
-    params |= {key: value for key, value in result.metrics.items() if key not in finals}
-    client.log_batch(run_id, metrics, [Param(key, str(value)) for key, value in params.items()])
+    client.log_batch(run_id, metrics, [Param(key, str(v)) for key, v in run.params.items()])
     client.set_terminated(run_id)

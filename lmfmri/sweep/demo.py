@@ -3,17 +3,19 @@
 from pathlib import Path
 
 from lmfmri.data.simulate import simulate_corpus, simulate_study
+from lmfmri.data.simulate_trials import simulate_trials
 from lmfmri.errors import InputError
-from lmfmri.sweep import Corpus, Sweep, grid
+from lmfmri.sweep import Corpus, Erp, Sweep, grid
 from lmfmri.terminal import note
 
 
 def demo_sweep(folder: Path) -> Sweep:
     """Simulate the inputs into `folder`, unless they are there, and return the sweep over them."""
-    note(f"The demo's corpus, story and brains are SIMULATED; they are in {folder}.")
+    note(f"The demo's corpus, story, brains and ERPs are SIMULATED; they are in {folder}.")
     if not (folder / "study.yaml").exists():  # written last
         try:
             simulate_corpus(folder / "corpus")
+            simulate_trials(folder / "trials.csv")
             simulate_study(folder)
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
@@ -30,8 +32,9 @@ def demo_sweep(folder: Path) -> Sweep:
     return Sweep(
         name="demo on simulated data",
         study=folder / "study.yaml",
+        erp=Erp(trials=folder / "trials.csv", predictors=("true_surprisal",)),
         corpus=Corpus(books=folder / "corpus", evaluation_bytes=30_000),
-        models=[*trainings, "random", "word-rate"],
+        models=[*trainings, "ngram:3", "random", "word-rate"],
         checkpoints=1,
         # These models are narrow, so they need less shrinkage than the paper's.
         alphas=(0.01, 0.1, 1, 10, 100, 1000),

@@ -5,7 +5,7 @@ from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES
 from lmfmri.corpus.splits import CorpusPlan
 from lmfmri.data.subjects import load_subject
 from lmfmri.models.sources import Source
-from lmfmri.sweep.entries import trained_entry
+from lmfmri.sweep.entries import ngram_entry, trained_entry
 from lmfmri.sweep.plan import Plan
 from lmfmri.terminal import print_table
 from lmfmri.training.job import Job
@@ -24,17 +24,25 @@ def print_plan(plan: Plan) -> None:
         rows.append(
             [settings.name, _job_state(plan, job), *sizes, f"{settings.memory_bytes / 1e9:.1f} GB"]
         )
+    for ngram in plan.ngrams:
+        sources = [ngram_entry(plan.store, ngram).source]
+        state = _model_state(plan, sources) if plan.store.has(ngram.key) else "to count"
+        rows.append([ngram.settings.name, state, "", "", ""])
     rows += [
         [name, _model_state(plan, [source]), "", "", ""] for name, source in plan.sources.items()
     ]
 
-    prepared = sum(map(plan.store.has, plan.subject_keys.values()))
+    lines = [f"ERP trials: {plan.trials.describe()}"] if plan.trials else []
+    if scoring := plan.scoring:
+        prepared = sum(map(plan.store.has, scoring.subject_keys.values()))
+        lines.append(
+            f"Study: {len(scoring.subject_keys)} subjects ({prepared} prepared), "
+            f"{len(scoring.study.channels):,} voxels, {len(scoring.study.folds)} folds."
+        )
     gpus = "every visible GPU" if resources.gpus is None else f"{resources.gpus} GPUs"
     share = "one GPU, if any" if resources.trial_gpus is None else f"{resources.trial_gpus:g} GPUs"
     disk = _disk(plan)
-    lines = [
-        f"Study: {len(plan.subject_keys)} subjects ({prepared} prepared), "
-        f"{len(plan.study.channels):,} voxels, {len(plan.study.folds)} folds.",
+    lines += [
         f"Resources: {resources.cpus or allowed_cpus()} CPUs and {gpus}. A trial takes "
         f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor "
         f"up to {resources.memory_gb:g} GB.",
@@ -42,7 +50,8 @@ def print_plan(plan: Plan) -> None:
         + ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in disk.items())
         + ").",
     ]
-    title = f"Sweep {plan.sweep.name}: {len(plan.jobs)} trials, {len(plan.sources)} other models"
+    n_others = len(rows) - len(plan.jobs)
+    title = f"Sweep {plan.sweep.name}: {len(plan.jobs)} trials, {n_others} other models"
     headings = ["model", "state", "parameters", "tokens seen", "memory to train"]
     print_table(title, headings, rows, "\n".join(lines))
 
@@ -64,13 +73,15 @@ def _job_state(plan: Plan, job: Job) -> str:
 
 
 def _model_state(plan: Plan, sources: list[Source]) -> str:
-    store, keys = plan.store, plan.subject_keys
-    stored = all(map(store.has, keys.values())) and all(
-        store.has(plan.regression.shard_key(plan.stimulus.design_key(source), shard))
-        for name, key in keys.items()
-        for shard in load_subject(store, name, key).shards
-        for source in sources
-    )
+    store, scoring = plan.store, plan.scoring
+    stored = all(plan.stimulus.is_stored(store, source) for source in sources)
+    if stored and scoring:
+        stored = all(map(store.has, scoring.subject_keys.values())) and all(
+            store.has(scoring.regression.shard_key(plan.stimulus.design_key(source), shard))
+            for name, key in scoring.subject_keys.items()
+            for shard in load_subject(store, name, key).shards
+            for source in sources
+        )
     return "stored" if stored else "to score"
 
 
@@ -92,12 +103,8 @@ def _n_tokens(plan: Plan, job: Job) -> float:
 
 
 def _disk(plan: Plan) -> dict[str, float]:
-    study, sweep = plan.study, plan.sweep
+    sweep = plan.sweep
     n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
-    n_scans, n_voxels = (
-        sum(run.n_scans for run in study.runs),
-        len(study.channels) * len(study.bold),
-    )
     features = _TYPICAL_FEATURES * len(plan.sources)
     text, weights = float(sum(_source_bytes(plan.corpus)) if plan.corpus else 0), 0.0
     text += 2 * sum({job.tokens.tokenizer_key: _n_tokens(plan, job) for job in plan.jobs}.values())
@@ -108,6 +115,11 @@ def _disk(plan: Plan) -> dict[str, float]:
             text += min(_PAIR_BYTES_PER_TOKEN * _n_tokens(plan, job), 4 * settings.vocabulary**2)
         weights += n_steps * size * settings.n_parameters
         features += n_steps * (settings.layers + 1) * settings.width
+    if plan.scoring is None:
+        return {"text": text, "checkpoints": weights}
+    study = plan.scoring.study
+    n_scans = sum(run.n_scans for run in study.runs)
+    n_voxels = len(study.channels) * len(study.bold)
     n_scored = len(plan.sources) + n_steps * len(plan.jobs)
     scores = 4 * n_scans * features + (5 * len(study.folds) + 4) * n_voxels * n_scored
     return {

@@ -4,7 +4,7 @@ from typing import Any
 
 from lmfmri.corpus.settings import Corpus
 from lmfmri.sweep.settings import Sweep
-from lmfmri.training.settings import Training
+from lmfmri.training.settings import Ngram, Training
 
 _SCALE = 0.002  # 8.8 MB of books, about 2 million tokens
 _EVALUATION_BYTES = 100_000
@@ -24,6 +24,8 @@ def at_laptop_size(sweep: Sweep) -> Sweep:
     models = [
         Training(**dict(model) | _SIZE | _FAMILIES[model.family])
         if isinstance(model, Training)
+        else model.model_copy(update={"vocabulary": _SIZE["vocabulary"]})
+        if isinstance(model, Ngram)
         else model
         for model in sweep.models
     ]

@@ -1,6 +1,6 @@
 """A sweep with its inputs read and checked, and its keys worked out. Nothing long happens here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,28 +11,44 @@ from lmfmri.actors.runtime import allowed_cpus
 from lmfmri.actors.scoring import Regression
 from lmfmri.corpus.splits import CorpusPlan, plan_corpus
 from lmfmri.data.bold import read_labels
-from lmfmri.data.study import Study
+from lmfmri.data.group_mask import with_group_mask
+from lmfmri.data.study import Study, load_study
 from lmfmri.data.subjects import subject_keys
+from lmfmri.data.trials import Trials
 from lmfmri.errors import InputError
 from lmfmri.models.sources import Source, resolve_model
 from lmfmri.store import Store
 from lmfmri.sweep.settings import Resources, Sweep
+from lmfmri.terminal import note
 from lmfmri.training.job import Job, checkpoint_steps, decision_steps
+from lmfmri.training.ngram import NgramJob
 from lmfmri.training.settings import Training
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The part of a plan that needs an fMRI study."""
+
+    sweep: Sweep
+    store: Store
+    stimulus: Stimulus
+    study: Study
+    subject_keys: dict[str, str]
+    regression: Regression
+    chosen_voxels: NDArray[np.bool_] | None
 
 
 @dataclass(frozen=True)
 class Plan:
     sweep: Sweep
     store: Store
-    study: Study
-    subject_keys: dict[str, str]
+    stimulus: Stimulus
     sources: dict[str, Source]
     corpus: CorpusPlan | None
     jobs: list[Job]
-    stimulus: Stimulus
-    regression: Regression
-    chosen_voxels: NDArray[np.bool_] | None
+    ngrams: list[NgramJob]
+    scoring: Scoring | None
+    trials: Trials | None
 
     def steps(self, job: Job) -> list[int]:
         """Return the steps to store and score, once the job's tokens are stored."""
@@ -49,18 +65,42 @@ class Plan:
         return all(self.store.has(job.checkpoint_key(step)) for step in self.steps(job))
 
 
-def make_plan(sweep: Sweep, store: Store, study: Study) -> Plan:
+def open_plan(sweep: Sweep, out: Path) -> Plan:
     _check_resources(sweep.resources)
-    chosen = _read_voxel_mask(sweep.voxels, study) if isinstance(sweep.voxels, Path) else None
+    study, trials = load_study(sweep.study) if sweep.study else None, None
+    if sweep.erp is not None:
+        from lmfmri.sweep.erp import plan_trials
+
+        trials = plan_trials(sweep.erp, sweep.model_names)
+    try:
+        store = Store(out / "store")
+    except OSError as error:
+        raise InputError(f"The output folder {out} cannot be written: {error.strerror}.") from None
     sources = {name: resolve_model(store, name) for name in sweep.named_models}
-    corpus, jobs = None, []
+    stimulus = Stimulus(
+        study.runs if study else [],
+        study.tr if study else 0.0,
+        sweep.context,
+        sentences=trials.sentences if trials else [],
+        corrected=sweep.erp is None or sweep.erp.corrected,
+    )
+    corpus, jobs, ngrams = None, [], []
     if sweep.corpus is not None:
-        corpus = plan_corpus(store, sweep.corpus, [run.story.text for run in study.runs])
+        corpus = plan_corpus(store, sweep.corpus, stimulus.texts)
+        stimulus = replace(stimulus, corpus_key=corpus.key)
         jobs = [Job(_resolve_precision(each, sweep.resources), corpus) for each in sweep.trainings]
-    stimulus = Stimulus(study.runs, study.tr, sweep.context, corpus.key if corpus else None)
+        ngrams = [NgramJob(each, corpus) for each in sweep.ngrams]
+    scoring = _plan_scoring(sweep, store, stimulus, study) if study else None
+    return Plan(sweep, store, stimulus, sources, corpus, jobs, ngrams, scoring, trials)
+
+
+def _plan_scoring(sweep: Sweep, store: Store, stimulus: Stimulus, study: Study) -> Scoring:
+    study = with_group_mask(store, study)
+    chosen = _read_voxel_mask(sweep.voxels, study) if isinstance(sweep.voxels, Path) else None
     regression = Regression(study.folds, sorted(set(sweep.alphas)), sweep.criterion)
-    keys = subject_keys(store, study)
-    return Plan(sweep, store, study, keys, sources, corpus, jobs, stimulus, regression, chosen)
+    for text in study.notes:
+        note(text)
+    return Scoring(sweep, store, stimulus, study, subject_keys(store, study), regression, chosen)
 
 
 def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:

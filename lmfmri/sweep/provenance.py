@@ -7,13 +7,17 @@ import numpy as np
 from lmfmri.data.subjects import Subject, input_files
 from lmfmri.report.analysis import Analysis
 from lmfmri.store import make_key
-from lmfmri.sweep.plan import Plan
+from lmfmri.sweep.plan import Scoring
 from lmfmri.sweep.voxels import VoxelSet
 
 _LIBRARIES = ["lmfmri", "torch", "transformers", "tokenizers", "numpy", "scipy", "nilearn", "ray"]
 
 
-def describe_analysis(plan: Plan, subjects: list[Subject], voxels: VoxelSet) -> Analysis:
+def library_versions(names: list[str]) -> dict[str, str]:
+    return {name: version(name) for name in names}
+
+
+def describe_analysis(plan: Scoring, subjects: list[Subject], voxels: VoxelSet) -> Analysis:
     study, sweep, store = plan.study, plan.sweep, plan.store
     key = make_key(
         "analysis",
@@ -27,8 +31,8 @@ def describe_analysis(plan: Plan, subjects: list[Subject], voxels: VoxelSet) -> 
     }
     for name in study.bold:
         hashes[f"Files of subject {name}"] = store.fingerprint(input_files(study, name))
-    if plan.corpus:
-        hashes["Corpus"] = plan.corpus.key.split("/")[1]
+    if corpus := plan.stimulus.corpus_key:
+        hashes["Corpus"] = corpus.split("/")[1]
     facts = {
         "study": str(study.path.resolve()),
         "left_out": [name for name in study.bold if name not in {s.name for s in subjects}],
@@ -45,11 +49,9 @@ def describe_analysis(plan: Plan, subjects: list[Subject], voxels: VoxelSet) -> 
         "alphas": plan.regression.alphas,
         "criterion": sweep.criterion,
         "components": voxels.components,
-        "corpus_bytes": store.read_json(f"{plan.corpus.key}/report.json")["bytes"]
-        if plan.corpus
-        else {},
+        "corpus_bytes": store.read_json(f"{corpus}/report.json")["bytes"] if corpus else {},
         "notes": study.notes,
-        "versions": {name: version(name) for name in _LIBRARIES},
+        "versions": library_versions(_LIBRARIES),
         "hashes": hashes,
     }
     regions = {

@@ -20,21 +20,24 @@ from pydantic import (
 from lmfmri.corpus.settings import Corpus
 from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, PAPER_ALPHAS, Criterion
 from lmfmri.encoding.shared_response import DEFAULT_COMPONENTS
+from lmfmri.erp.settings import Erp
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import UNTRAINED
 from lmfmri.settings import Settings
 from lmfmri.stats.group import Statistics
-from lmfmri.training.settings import Training
+from lmfmri.training.settings import Ngram, Training, parse_ngram
 
 PAPER_CONTEXT = Context(sentences=20, tokens=512)
 
 
 def _kind(entry: Any) -> str:
-    return "name" if isinstance(entry, str) else "training"
+    return "name" if isinstance(entry, str) else "ngram" if isinstance(entry, Ngram) else "training"
 
 
 Entry = Annotated[
-    Annotated[str, Field(min_length=1), Tag("name")] | Annotated[Training, Tag("training")],
+    Annotated[str, Field(min_length=1), Tag("name")]
+    | Annotated[Training, Tag("training")]
+    | Annotated[Ngram, Tag("ngram")],
     Discriminator(_kind),
 ]
 
@@ -57,10 +60,14 @@ class Resources(Settings):
 
 
 class Sweep(Settings):
-    """Models to train and score against one study. Relative paths start at the working folder."""
+    """Models to train and test against a study, ERP trials or both.
 
-    study: Path
-    models: Annotated[list[Entry], Field(min_length=1, max_length=10_000)]
+    Relative paths start at the working folder.
+    """
+
+    study: Path | None = None
+    erp: Erp | None = None
+    models: Annotated[list[Entry], Field(max_length=10_000, default_factory=list)]
     name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=200)] = "sweep"
     """The MLflow experiment, and the default output folder under results/."""
     corpus: Corpus | None = None
@@ -87,8 +94,22 @@ class Sweep(Settings):
         return [model for model in self.models if isinstance(model, Training)]
 
     @property
+    def ngrams(self) -> list[Ngram]:
+        parsed = (parse_ngram(model) if isinstance(model, str) else model for model in self.models)
+        return [model for model in parsed if isinstance(model, Ngram)]
+
+    @property
     def named_models(self) -> list[str]:
-        return [model for model in self.models if isinstance(model, str)]
+        return [model for model in self.models if isinstance(model, str) and not parse_ngram(model)]
+
+    @property
+    def model_names(self) -> list[str]:
+        names = self.named_models + [each.name for each in self._fitted]
+        return names + [UNTRAINED + training.name for training in self.trainings if self.untrained]
+
+    @property
+    def _fitted(self) -> list[Training | Ngram]:
+        return [*self.trainings, *self.ngrams]
 
     def changed(self, **values: Any) -> "Sweep":
         """Return a validated copy with other values."""
@@ -103,14 +124,17 @@ class Sweep(Settings):
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
-        names = self.named_models + [training.name for training in self.trainings]
-        names += [UNTRAINED + training.name for training in self.trainings if self.untrained]
-        name, count = Counter(names).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{count} models are named {name!r}; each needs a name of its own")
+        names = self.model_names
+        if self.study is None and self.erp is None:
+            raise ValueError("give a study, erp or both")
+        if self.study is not None and not names:
+            raise ValueError("a study needs at least one model")
+        for name, count in Counter(names).most_common(1):
+            if count > 1:
+                raise ValueError(f"{count} models are named {name!r}; each needs a name of its own")
         for name in {name for pair in self.statistics.contrasts for name in pair} - set(names):
             raise ValueError(f"a contrast names {name!r}, which is not one of the models")
-        for training in self.trainings:
+        for training in self._fitted:
             needed = "wikipedia" if training.corpus == "wikipedia" else "books"
             if self.corpus is None:
                 raise ValueError(f"training {training.name} needs a corpus")

@@ -1,7 +1,7 @@
 """From stored shards and losses to a model's result."""
 
 import math
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from lmfmri.models.sources import Source
 from lmfmri.report.results import Result
 from lmfmri.stats.group import mean_of_known
 from lmfmri.store import make_key
-from lmfmri.sweep.entries import Entry
-from lmfmri.sweep.plan import Plan
+from lmfmri.sweep.entries import Entry, describe
+from lmfmri.sweep.plan import Scoring
 from lmfmri.sweep.voxels import VoxelSet, score_in
 
 # A voxel responds if its R is this many times 1 / sqrt(scans), the spread of R under white noise.
@@ -21,9 +21,9 @@ _PILE_UP = 0.5
 
 
 def make_result(
-    plan: Plan, subjects: list[Subject], voxels: VoxelSet, analysis: str, entry: Entry
+    plan: Scoring, subjects: list[Subject], voxels: VoxelSet, analysis: str, entry: Entry
 ) -> Result:
-    store, source = plan.store, entry.sources[entry.step]
+    store = plan.store
     keys = {step: _summarise(plan, subjects, voxels, each) for step, each in entry.sources.items()}
     summary = store.read_arrays(keys[entry.step])
     columns = ("brain_score", "n_voxels", "share_lowest_alpha", "share_highest_alpha")
@@ -37,20 +37,12 @@ def make_result(
     if not summary["n_voxels"].any():
         raise InputError("Its features do not vary within every fold, so no voxel has a score.")
 
-    curves: dict[str, list[tuple[int, float]]] = {}
-    if history := entry.history:
-        for step, each in entry.sources.items():
-            values = {
-                "brain_score": float(
-                    mean_of_known(store.read_arrays(keys[step], "brain_score")["brain_score"])
-                )
-            }
-            for name, value in (values | _perplexities(plan, each)).items():
-                if isinstance(value, float):
-                    curves.setdefault(name, []).append((step, value))
-        for name in ("train_loss", "validation_loss"):
-            curves[name] = list(zip(history.steps, getattr(history, name), strict=True))
-
+    model = describe(store, plan.stimulus, entry)
+    if entry.history:
+        model.curves["brain_score"] = [
+            (step, float(mean_of_known(store.read_arrays(key, "brain_score")["brain_score"])))
+            for step, key in keys.items()
+        ]
     sweep = plan.sweep
     params = entry.params | {
         "study": str(plan.study.path.resolve()),
@@ -62,23 +54,15 @@ def make_result(
         "voxel_set": voxels.name,
     }
     return Result(
-        model=entry.name,
-        family=source.family,
-        trained=source.trained,
+        **vars(replace(model, params=params)),
         simulated=plan.study.simulated,
         analysis=analysis,
-        source=source.key,
         summary=keys[entry.step],
         subjects=rows,
-        metrics=_perplexities(plan, source),
-        params=params,
-        curves=curves,
-        step=entry.step if entry.checkpoint else None,
-        checkpoint=entry.checkpoint,
     )
 
 
-def grid_warning(plan: Plan, results: list[Result]) -> list[str]:
+def grid_warning(plan: Scoring, results: list[Result]) -> list[str]:
     """Name the models whose responsive voxels mostly chose one end of the alphas."""
     piles: dict[int, list[str]] = {}
     for result in results:
@@ -87,7 +71,10 @@ def grid_warning(plan: Plan, results: list[Result]) -> list[str]:
         ]
         for end in (0, -1):
             # With one feature, as for word rate, alpha cannot change a correlation.
-            if chosen[end] > _PILE_UP * chosen.sum() and result.family != "word-rate":
+            if chosen[end] > _PILE_UP * chosen.sum() and result.family not in (
+                "word-rate",
+                "ngram",
+            ):
                 piles.setdefault(end, []).append(result.model)
     return [
         f"Most responsive voxels chose the {'largest' if end else 'smallest'} alpha "
@@ -97,20 +84,7 @@ def grid_warning(plan: Plan, results: list[Result]) -> list[str]:
     ]
 
 
-def _perplexities(plan: Plan, source: Source) -> dict[str, Any]:
-    losses = plan.stimulus.losses(plan.store, source)
-    story = losses.get("story")
-    held_out = losses.get("test", story)
-    return {
-        "perplexity": held_out.perplexity if held_out else math.nan,
-        "bits_per_byte": held_out.bits_per_byte if held_out else math.nan,
-        "story_perplexity": story.perplexity if story else math.nan,
-        "masked": bool(story and story.masked),
-        "perplexity_text": ("test" if plan.corpus else "story") if held_out else None,
-    }
-
-
-def _summarise(plan: Plan, subjects: list[Subject], voxels: VoxelSet, source: Source) -> str:
+def _summarise(plan: Scoring, subjects: list[Subject], voxels: VoxelSet, source: Source) -> str:
     """Store each subject's brain score and map of R, reading one subject at a time."""
     store, regression, design = plan.store, plan.regression, plan.stimulus.design_key(source)
     shards = [[regression.shard_key(design, shard) for shard in s.shards] for s in subjects]

@@ -12,7 +12,7 @@ from lmfmri.actors.runtime import Runtime
 from lmfmri.data.subjects import Subject
 from lmfmri.stats.group import mean_of_known, top_share
 from lmfmri.store import make_key
-from lmfmri.sweep.plan import Plan
+from lmfmri.sweep.plan import Scoring
 from lmfmri.terminal import note
 
 _RELIABLE_SHARE = 0.25
@@ -45,7 +45,7 @@ def score_in(by_fold: NDArray[np.bool_], subject: Subject, fold_r: NDArray[np.fl
     return float(mean_of_known(np.where(by_fold[:, subject.voxels], fold_r, np.nan), axis=1).mean())
 
 
-def choose_voxels(runtime: Runtime, plan: Plan, subjects: list[Subject]) -> VoxelSet:
+def choose_voxels(runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> VoxelSet:
     store, choice, n_channels = plan.store, plan.sweep.voxels, len(plan.study.channels)
     n_scans = [fold.stop - fold.start for fold in plan.study.folds]
     components = None

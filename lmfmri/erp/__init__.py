@@ -1,0 +1,1 @@
+"""The Bayesian ERP model of Turco and Houghton (2022), and its leave-one-out comparison."""

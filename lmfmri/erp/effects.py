@@ -1,0 +1,79 @@
+"""What is reported of a posterior: total slopes, shrinkage and predictive checks."""
+
+from typing import Any
+
+import numpy as np
+
+from lmfmri.erp.collapsed import Scales
+from lmfmri.erp.design import GROUPINGS, Array, Design
+from lmfmri.erp.sampling import Posterior, draw_prior_scales
+
+_N_REPLICATES = 50
+_SHARES = np.linspace(0.005, 0.995, 100)
+
+
+def slopes(design: Design, coefficients: Array) -> dict[str, Array]:
+    """Return (draws, levels) arrays per grouping: `NAME_offset` as in the paper, and `NAME_slope`.
+
+    A level's total slope adds the global slope and the mean offset of the word classes and of the
+    components, where the level is not one of those. Participants' offsets have a mean of zero.
+    """
+    offsets = {name: np.zeros((len(coefficients), 1)) for name in GROUPINGS}
+    offsets |= {g: np.hsplit(coefficients[:, design.columns[g]], 2)[1] for g in design.groupings}
+    found = {}
+    for name, own in offsets.items():
+        others = [offsets[g].mean(axis=1, keepdims=True) for g in GROUPINGS[1:] if g != name]
+        found[f"{name}_offset"] = own
+        found[f"{name}_slope"] = coefficients[:, design.columns["slope"]] + own + sum(others)
+    return found
+
+
+def unpooled_slopes(design: Design, coefficients: Array, pooled: Array) -> Array:
+    """Fit each participant's own line by least squares, the other terms being held fixed."""
+    who = design.codes["participant"]
+    residual = design.amplitude - design.matrix() @ coefficients.mean(axis=0)
+    centred = design.predictor - (np.bincount(who, design.predictor) / np.bincount(who))[who]
+    squares = np.bincount(who, centred**2)
+    extra = np.bincount(who, centred * residual) / np.where(squares > 1e-9, squares, np.nan)
+    return np.asarray(pooled.mean(axis=0) + extra)
+
+
+def predictive_checks(design: Design, posterior: Posterior) -> dict[str, Any]:
+    """Summarise the amplitudes, and replicates of them with new item intercepts and noise."""
+    rng, matrix, cells = np.random.default_rng(3), design.matrix(), design.cells()
+    component = design.codes["component"]
+
+    def replicate(scales: Scales, coefficients: Array) -> Array:
+        mean = matrix @ coefficients + cells @ rng.normal(0, scales.item_sd, cells.shape[1])
+        return np.asarray(mean + scales.sigma * rng.standard_normal(len(mean)))
+
+    def describe(amplitude: Array) -> tuple[Array, Array]:
+        mean, square = (
+            np.bincount(component, amplitude**n) / np.bincount(component) for n in (1, 2)
+        )
+        ranks = (_SHARES * len(amplitude)).astype(int)
+        return np.sort(amplitude)[ranks], np.sqrt((square - mean**2).clip(min=0))
+
+    chosen = rng.choice(len(posterior.coefficients), _N_REPLICATES)
+    draws = {
+        "posterior": [
+            (Scales(*(values[n] for values in posterior.scales)), posterior.coefficients[n])
+            for n in chosen
+        ],
+        "prior": [draw_prior(design, rng) for _ in chosen],
+    }
+    checks = {"shares": _SHARES}
+    checks["observed_quantiles"], checks["observed_sd"] = describe(design.amplitude)
+    for name, each in draws.items():
+        quantiles, sds = zip(*(describe(replicate(*draw)) for draw in each), strict=True)
+        checks |= {f"{name}_quantiles": np.array(quantiles), f"{name}_sd": np.array(sds)}
+    return checks
+
+
+def draw_prior(design: Design, rng: np.random.Generator) -> tuple[Scales, Array]:
+    scales, parts = draw_prior_scales(rng), [rng.normal(0, design.fixed_sds)]
+    for name in design.groupings:
+        a, b, r = (values[GROUPINGS.index(name)] for values in scales[:3])
+        first, second = rng.standard_normal((2, len(design.levels[name])))
+        parts += [a * first, b * (r * first + np.sqrt(1 - r**2) * second)]
+    return scales, np.concatenate(parts)

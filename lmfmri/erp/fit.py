@@ -1,0 +1,81 @@
+"""One fit, from its design to its entry in the store. Reading an entry loads no PyMC."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmfmri.erp.design import Design
+from lmfmri.erp.psis import HIGH_K
+from lmfmri.store import Store, make_key
+
+MAX_RHAT, MIN_ESS = 1.01, 400
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`arrays` has the diagnostics and, only if the fit converged, its results."""
+
+    key: str
+    levels: dict[str, list[str]]
+    converged: bool
+    divergences: int
+    arrays: dict[str, NDArray[Any]]
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        k = self.arrays.get("pareto_k", np.array([np.nan]))
+        return {
+            "converged": self.converged,
+            "max_rhat": float(self.arrays["rhat"].max()),
+            "min_ess": float(self.arrays["ess"].min()),
+            "divergences": self.divergences,
+            "max_pareto_k": float(k.max()),
+            "n_high_k": int((k > HIGH_K).sum()),
+        }
+
+
+def fit_key(design: Design, *, compared: bool) -> str:
+    return make_key("erp", design=design.digest, compared=compared)
+
+
+def read_fit(store: Store, key: str) -> Fit:
+    arrays = store.read_arrays(f"{key}/arrays.npz")
+    return Fit(key, arrays=arrays, **store.read_json(f"{key}/fit.json"))
+
+
+def write_fit(store: Store, design: Design, threads: int = 1, *, compared: bool = True) -> None:
+    """Sample, and once more with care if that fails. A fit that is `compared` also gets its LOO."""
+    from lmfmri.erp import effects
+    from lmfmri.erp.loo import estimate_loo
+    from lmfmri.erp.sampling import diagnose, sample
+
+    for careful in (False, True):
+        posterior = sample(design, careful=careful)
+        found = diagnose(posterior.trace)
+        mixed = found.rhat.max() <= MAX_RHAT and found.ess.min() >= MIN_ESS
+        if converged := bool(mixed and not found.divergences):
+            break
+    arrays: dict[str, Any] = {"rhat": found.rhat, "ess": found.ess}
+    if converged and design.predictor.any():
+        arrays |= effects.slopes(design, posterior.coefficients)
+        pooled = arrays.pop("participant_slope")
+        del arrays["participant_offset"]
+        arrays["pooled"] = pooled.mean(axis=0)
+        arrays["unpooled"] = effects.unpooled_slopes(design, posterior.coefficients, pooled)
+    if converged and compared:
+        loo = estimate_loo(
+            design, posterior.scales, posterior.coefficients, found.efficiency, threads
+        )
+        arrays |= {"elpd": loo.elpd, "pareto_k": loo.k, "item_elpd": loo.item_elpd}
+        arrays |= effects.predictive_checks(design, posterior)
+
+    levels = {name: design.levels[name] for name in ("component", "word_class")}
+    record = {"levels": levels, "converged": converged, "divergences": found.divergences}
+    with store.publish(fit_key(design, compared=compared)) as draft:
+        draft.mkdir()
+        posterior.trace.to_netcdf(str(draft / "trace.nc"), compress=False)
+        np.savez(draft / "arrays.npz", allow_pickle=False, **arrays)
+        (draft / "fit.json").write_text(json.dumps(record))

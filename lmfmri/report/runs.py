@@ -1,0 +1,79 @@
+"""What each model's MLflow run holds: its perplexity, its brain score and its ERP fits."""
+
+import re
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from lmfmri.report.comparison import Comparison, effect_rows, loo_rows
+from lmfmri.report.files import folder_name
+from lmfmri.report.results import Description, Result
+from lmfmri.store import Store
+
+_ERP_METRICS = {"elpd": "elpd_loo", "elpd_diff": "elpd_diff", "dse": "elpd_dse"}
+_ERP_METRICS |= {name: name for name in ("max_rhat", "min_ess", "divergences", "max_pareto_k")}
+
+
+@dataclass
+class Run:
+    """`series` has (step, value) pairs by metric. `source` is the model's key, if it is one."""
+
+    name: str
+    source: str | None = None
+    step: int = 0
+    simulated: bool = False
+    params: dict[str, Any] = field(default_factory=dict)
+    series: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+
+    def add(self, finals: dict[str, float]) -> None:
+        self.series = {key: [(self.step, float(v))] for key, v in finals.items()} | self.series
+
+
+def describe_runs(
+    store: Store, results: list[Result], listed: list[str], comparison: Comparison | None
+) -> tuple[list[Run], list[Run]]:
+    """Return the runs of the `listed` results, and those of the comparison, each best first.
+
+    A model that has both kinds of result, from the same weights, has one run in both lists.
+    """
+    scored = {result.model: _scored_run(result) for result in results}
+    compared: dict[str, Run] = {}
+    if comparison is not None:
+        known = {each.model: _model_run(each) for each in comparison.described}
+        known |= {
+            n: scored[n] for n, r in known.items() if n in scored and scored[n].source == r.source
+        }
+        for model in comparison.fits:
+            prefix = "" if model == comparison.main else f"{model}_"
+            for row in loo_rows(store, comparison, model):
+                name = row["predictor"]
+                run = compared.setdefault(name, known.get(name) or Run(name))
+                run.simulated |= comparison.simulated
+                run.params["erp_model"] = comparison.main
+                run.add({prefix + metric: row[key] for key, metric in _ERP_METRICS.items()})
+            for row in effect_rows(comparison.read(store, model)):
+                label = re.sub(r"[@+=]", "_", folder_name(row["component"]))
+                figures = {f"effect_{label}": row["mean"], f"effect_sd_{label}": row["sd"]}
+                compared[row["predictor"]].add({prefix + k: v for k, v in figures.items()})
+    return [run for name, run in scored.items() if name in listed], list(compared.values())
+
+
+def _model_run(model: Description) -> Run:
+    finals = {key: value for key, value in model.metrics.items() if isinstance(value, float)}
+    params = {"family": model.family, "trained": model.trained, **model.params}
+    params |= {key: value for key, value in model.metrics.items() if key not in finals}
+    run = Run(model.model, model.source, model.step or 0, params=params, series=dict(model.curves))
+    run.add(finals)
+    return run
+
+
+def _scored_run(result: Result) -> Run:
+    run = _model_run(result)
+    run.simulated = result.simulated
+    finals = {"brain_score": result.brain_score, "brain_score_se": result.standard_error}
+    finals["noise_ceiling"] = result.ceiling
+    finals["share_of_ceiling"] = result.share_of_ceiling(result.brain_score)
+    for share in ("share_lowest_alpha", "share_highest_alpha"):
+        finals[share] = fmean(row[share] for row in result.subjects)
+    run.add(finals)
+    return run

@@ -1,0 +1,203 @@
+"""The collapsed model and its LOO, against the model with one term per row."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from erp_reference import row_by_row_model, simulate_trials
+from scipy import linalg, stats
+
+from lmfmri.erp import collapsed, effects
+from lmfmri.erp.collapsed import Scales
+from lmfmri.erp.design import GROUPINGS, make_design
+from lmfmri.erp.loo import estimate_loo, total_and_error
+from lmfmri.erp.psis import leave_one_out
+from lmfmri.erp.sampling import arviz, compiled_model, diagnose, draw_prior_scales, nutpie, sample
+from lmfmri.errors import InputError
+
+# Participants, items and components. The first three eliminate cells, and the others participants.
+SHAPES = [(3, 8, 2), (1, 9, 3), (4, 9, 1), (9, 5, 2), (12, 4, 1)]
+
+
+def small_design(shape, model, predictor="a", seed=0):
+    """Unbalanced, with a covariate."""
+    trials, rng = simulate_trials(*shape, item_sd=1.5, seed=seed), np.random.default_rng(seed)
+    trials = replace(trials, covariates=trials.predictors[["b"]])
+    return make_design(trials.take(rng.random(len(trials.rows)) < 0.85), predictor, model)
+
+
+def covariance_by_rows(design, scales):
+    """The amplitudes' covariance, written from the model's equation."""
+    x, codes = np.column_stack([np.ones_like(design.predictor), design.predictor]), design.codes
+    same = {name: each[:, None] == each for name, each in codes.items()}
+    total = x @ np.diag([1, 0.25]) @ x.T + scales.sigma**2 * np.eye(len(x))
+    for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=True):
+        if not same[name].all():
+            total += same[name] * (x @ [[a * a, r * a * b], [r * a * b, b * b]] @ x.T)
+    for values in design.covariates.values():
+        total += same["component"] * np.outer(values, values) * design.amplitude.var()
+    cell = same["item"] & same["component"]
+    return total + (design.by_item and cell.sum() > len(x)) * scales.item_sd**2 * cell
+
+
+@pytest.mark.parametrize("predictor", ["a", "none"])
+@pytest.mark.parametrize("model", ["paper", "items"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_density_equals_that_of_all_rows(shape, model, predictor, rng):
+    design = small_design(shape, model, predictor)
+    for scales in (draw_prior_scales(rng) for _ in range(3)):
+        expected = stats.multivariate_normal.logpdf(
+            design.amplitude, cov=covariance_by_rows(design, scales)
+        )
+        found = collapsed.log_likelihood(scales, collapsed.summarise(design))[0]
+        assert found == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("model", ["paper", "items"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_pymc_model_has_that_density_with_the_papers_priors_and_its_gradient(shape, model, rng):
+    design, (likelihood, function) = small_design(shape, model), compiled_model()
+    likelihood.sums = collapsed.summarise(design)
+
+    def by_rows(free):
+        sd, r, sigma = np.exp(free[:7]), np.tanh(free[7:10] / 2), np.exp(free[10])
+        cov = covariance_by_rows(design, Scales(sd[:3], sd[3:6], r, sd[6], sigma))
+        prior = (
+            -sd.sum() + np.log(0.75 * (1 - r**2)).sum() + stats.halfcauchy.logpdf(sigma, scale=20)
+        )
+        jacobian = np.log([*sd, *(1 - r**2) / 2, sigma]).sum()
+        return stats.multivariate_normal.logpdf(design.amplitude, cov=cov) + prior + jacobian
+
+    free = rng.normal(0.5, 0.7, 11)
+    value, gradient = function(free)
+    assert value == pytest.approx(by_rows(free))
+    expected = [(by_rows(free + step) - by_rows(free - step)) / 2e-5 for step in 1e-5 * np.eye(11)]
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["paper", "items"])
+@pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]])
+def test_coefficients_are_drawn_from_their_exact_conditional(shape, model, rng):
+    design = small_design(shape, model)
+    scales = Scales(
+        np.array([2, 1, 3.0]), np.array([3, 2, 1.0]), np.array([0.7, -0.5, 0]), 2.0, 3.0
+    )
+    blocks = [
+        np.kron([[a * a, r * a * b], [r * a * b, b * b]], np.eye(len(design.levels[name])))
+        for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=True)
+    ]
+    prior, matrix = (
+        linalg.block_diag(np.diag(design.fixed_sds**2), *blocks),
+        design.matrix().toarray(),
+    )
+    gain = prior @ matrix.T @ np.linalg.inv(covariance_by_rows(design, scales))
+    draws = collapsed.draw_coefficients(design, collapsed.summarise(design), [scales] * 4000, rng)
+    root = np.linalg.cholesky(prior - gain @ matrix @ prior)
+    white = np.linalg.solve(root, (draws - gain @ design.amplitude).T)
+    assert np.abs(white.mean(axis=1)).max() < 0.07
+    assert np.abs(np.cov(white) - np.eye(len(white))).max() < 0.09
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    design = small_design((6, 14, 3), "items")
+    return design, sample(design)
+
+
+def test_the_posterior_equals_the_row_by_row_models(fitted):
+    design, ours = fitted[0], fitted[1].trace.posterior
+    compiled = nutpie.compile_pymc_model(row_by_row_model(design))
+    theirs = nutpie.sample(
+        compiled, chains=4, seed=0, target_accept=0.95, progress_bar=False
+    ).posterior
+    pairs = [(ours[name], theirs[name]) for name in ("sigma", "intercept", "slope", "item_sd")]
+    pairs.append((ours.covariate_slope[:, :, 0], theirs["b"]))
+    for name in GROUPINGS:
+        pairs.append((ours[f"{name}_correlation"], theirs[f"{name}_cov_corr"][:, :, 0, 1]))
+        for n, effect in enumerate(("intercept", "slope")):
+            pairs.append((ours[f"{name}_{effect}"], theirs[name][:, :, n]))
+            pairs.append((ours[f"{name}_{effect}_sd"], theirs[f"{name}_cov_stds"][:, :, n]))
+    for pair in pairs:
+        a, b = (np.quantile(draws, [0.1, 0.5, 0.9], axis=(0, 1)) for draws in pair)
+        assert (np.abs(a - b) < 0.1 * (b[2] - b[0])).all(), pair[0].name
+
+
+def test_intervals_have_their_nominal_coverage():
+    """Data drawn from the prior make every interval exact. The noise is nearly known."""
+    rng, base, covered = np.random.default_rng(0), small_design((5, 12, 3), "items"), []
+    for _ in range(50):
+        scales, truth = effects.draw_prior(replace(base, covariates={}), rng)
+        design = replace(base, covariates={})
+        cells = design.cells() @ rng.normal(0, scales.item_sd, design.cells().shape[1])
+        amplitude = design.matrix() @ truth + cells + rng.normal(0, 2, len(cells))
+        drawn = sample(replace(design, amplitude=amplitude), chains=1, draws=200).coefficients
+        found, true = (
+            effects.slopes(design, each)["component_slope"] for each in (drawn, truth[None])
+        )
+        covered.append(np.abs((found < true).mean(axis=0) - 0.5) < np.array([[0.25], [0.45]]))
+    assert np.mean(covered, axis=(0, 2)) == pytest.approx([0.5, 0.9], abs=0.08)
+
+
+def test_loo_by_row_equals_arviz():
+    design = small_design((6, 14, 3), "paper")
+    design.amplitude.flags.writeable = True
+    design.amplitude[3] = 60
+    posterior = sample(design)
+    mean, trace = posterior.coefficients @ design.matrix().T, posterior.trace
+    pointwise = stats.norm.logpdf(design.amplitude, mean, posterior.scales.sigma[:, None])
+    trace.extend(arviz.from_dict(log_likelihood={"amplitude": pointwise.reshape(4, 1000, -1)}))
+    with pytest.warns(UserWarning, match="Pareto"):
+        expected = arviz.loo(trace, pointwise=True)
+    found = estimate_loo(
+        design, posterior.scales, posterior.coefficients, diagnose(trace).efficiency, 2
+    )
+    np.testing.assert_allclose(found.elpd, expected.loo_i, rtol=1e-9)
+    np.testing.assert_allclose(found.k, expected.pareto_k, atol=1e-7)
+    assert found.item_elpd.sum() == pytest.approx(expected.elpd_loo)
+
+
+def test_loo_by_item_equals_arviz_on_each_items_joint_density(fitted):
+    design, posterior = fitted
+    scales, joint = posterior.scales, []
+    residuals = design.amplitude - posterior.coefficients @ design.matrix().T
+    for own in (design.codes["item"] == item for item in range(len(design.levels["item"]))):
+        same = design.codes["component"][own, None] == design.codes["component"][own]
+        cov = np.multiply.outer(scales.item_sd**2, same) + np.multiply.outer(
+            scales.sigma**2, np.eye(len(same))
+        )
+        quadratic = (residuals[:, own] * np.linalg.solve(cov, residuals[:, own, None])[..., 0]).sum(
+            axis=1
+        )
+        joint.append(-(quadratic + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
+    weights, k = arviz.psislw(-np.array(joint), 0.8)
+    found = estimate_loo(design, scales, posterior.coefficients, 0.8)
+    np.testing.assert_allclose(found.elpd, np.log(np.exp(weights + joint).sum(axis=1)), rtol=1e-9)
+    np.testing.assert_allclose(found.k, k, atol=1e-7)
+
+
+def test_a_point_without_a_tail_keeps_its_density():
+    elpd, k = leave_one_out(np.full((1, 400), 2.0), 1)
+    assert (elpd[0], k[0]) == (pytest.approx(-2), np.inf)
+
+
+def test_the_error_of_a_sum_is_clustered():
+    assert total_and_error(np.array([1.0, 3.0])) == (4, 2)
+
+
+def test_unpooled_slopes_are_each_participants_least_squares(rng):
+    design = make_design(simulate_trials(5, 30, 1), "a", "paper")
+    coefficients = np.zeros((3, design.matrix().shape[1]))
+    coefficients[:, : design.columns["participant"].stop] = rng.standard_normal(12)
+    found = effects.unpooled_slopes(
+        design, coefficients, effects.slopes(design, coefficients)["participant_slope"]
+    )
+    rows = [design.codes["participant"] == n for n in range(5)]
+    expected = [np.polyfit(design.predictor[own], design.amplitude[own], 1)[0] for own in rows]
+    np.testing.assert_allclose(found, expected)
+
+
+def test_a_crossing_too_large_to_solve_is_refused():
+    trials = simulate_trials(600, 1100, 1)
+    collapsed.check_size(make_design(trials, "none", "paper"))
+    with pytest.raises(InputError, match="600 participants crossed with 1,100 items"):
+        collapsed.check_size(make_design(trials, "none", "items"))
