@@ -60,12 +60,12 @@ def test_the_pymc_model_has_that_density_with_the_papers_priors_and_its_gradient
     likelihood.sums = collapsed.summarise(design)
 
     def by_rows(free):
-        sd, r, sigma = np.exp(free[:7]), np.tanh(free[7:10] / 2), np.exp(free[10])
+        sd, r, sigma = np.log1p(np.exp(free[:7])), np.tanh(free[7:10] / 2), np.exp(free[10])
         cov = covariance_by_rows(design, Scales(sd[:3], sd[3:6], r, sd[6], sigma))
         prior = (
             -sd.sum() + np.log(0.75 * (1 - r**2)).sum() + stats.halfcauchy.logpdf(sigma, scale=20)
         )
-        jacobian = np.log([*sd, *(1 - r**2) / 2, sigma]).sum()
+        jacobian = np.log([*(1 - np.exp(-sd)), *(1 - r**2) / 2, sigma]).sum()
         return stats.multivariate_normal.logpdf(design.amplitude, cov=cov) + prior + jacobian
 
     free = rng.normal(0.5, 0.7, 11)

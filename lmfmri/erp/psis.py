@@ -8,6 +8,7 @@ from scipy.special import softmax
 from lmfmri.erp.design import Array
 
 HIGH_K = 0.7
+_DEGREE = 12
 _LOG_TINY = math.log(np.finfo(np.float64).tiny)
 
 
@@ -40,12 +41,29 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
     n = excess.shape[1]
     n_grid = 30 + int(math.sqrt(n))
     steps = 1 - np.sqrt(n_grid / (np.arange(n_grid) + 0.5))
-    grid = 1 / excess[:, -1:] + steps / (3 * excess[:, int(n / 4 + 0.5) - 1, None])
-    # Products of eight factors save most logarithms. Each takes one from every part of the tail.
-    padded = np.pad(excess.T, [(0, -n % 8), (0, 0)]).reshape(8, -1, len(excess))
-    sums = [np.log((1 - b * padded).prod(axis=0)).sum(axis=0) for b in grid.T.copy()]
-    shapes = np.column_stack(sums) / n
+    quartile = 3 * excess[:, int(n / 4 + 0.5) - 1, None]
+    grid = 1 / excess[:, -1:] + steps / quartile
+    shapes = _sum_logs(1 - excess / excess[:, -1:], excess / quartile, -steps) / n
     weights = softmax(n * (np.log(-grid / shapes) - shapes), axis=1)
     b = (grid * weights).sum(axis=1, keepdims=True)
     shape = np.log1p(-b * excess).mean(axis=1, keepdims=True)
     return (n * shape + 5) / (n + 10), -shape / b
+
+
+def _sum_logs(u: Array, v: Array, points: Array) -> Array:
+    """Return (rows, points): each row's sum of `log(u + point * v)`, all terms being positive.
+
+    Factors are multiplied out in groups, as polynomials, which one matrix product then evaluates.
+    A group takes one factor from each part of the row, so that none overflows.
+    """
+    n_rows, padding = len(u), [(0, -u.shape[1] % _DEGREE), (0, 0)]
+    u = np.pad(u.T, padding, constant_values=1).reshape(_DEGREE, -1)
+    v = np.pad(v.T, padding).reshape(_DEGREE, -1)
+    coefficients = np.zeros((_DEGREE + 1, u.shape[1]))
+    coefficients[0] = 1
+    for n in range(_DEGREE):
+        raised = coefficients[: n + 1] * v[n]
+        coefficients[: n + 1] *= u[n]
+        coefficients[1 : n + 2] += raised
+    products = np.vander(points, _DEGREE + 1, increasing=True) @ coefficients
+    return np.asarray(np.log(products, out=products).reshape(len(points), -1, n_rows).sum(1).T)

@@ -57,7 +57,9 @@ def compiled_model() -> tuple[_Likelihood, Any]:
     """
     likelihood, n = _Likelihood(), len(GROUPINGS)
     with pymc.Model(check_bounds=False) as model:
-        sd = pymc.Exponential("sd", _SD_RATE, shape=2 * n + 1)
+        # On a log scale this prior ends in a wall, which causes divergences; under softplus not.
+        softplus = pymc.distributions.transforms.log_exp_m1
+        sd = pymc.Exponential("sd", _SD_RATE, shape=2 * n + 1, default_transform=softplus)
         # For two variables, LKJ(eta) is a Beta(eta, eta) stretched over (-1, 1).
         unit = pymc.Beta("unit_correlation", _LKJ_ETA, _LKJ_ETA, shape=n)
         sigma = pymc.HalfCauchy("sigma", _SIGMA_SCALE, shape=1)
@@ -86,7 +88,9 @@ def sample(
     likelihood, function = compiled_model()
     likelihood.sums = sums = summarise(design)
     # A healthy fit needs a depth of about three, and the limit bounds the time of a hopeless one.
-    effort = {"tune": 1000, "target_accept": 0.98} if careful else {"target_accept": 0.9}
+    effort = (
+        {"tune": 1000, "target_accept": 0.98} if careful else {"tune": 300, "target_accept": 0.8}
+    )
     effort["maxdepth"] = 7 if careful else 5
 
     def density(free: Array) -> tuple[float, Array]:
@@ -106,10 +110,10 @@ def sample(
             sampler, draws=draws, chains=chains, cores=1, seed=1, save_warmup=False,
             progress_bar=False, **effort,
         )  # fmt: skip
-        log_sd, log_odds, log_sigma = np.hsplit(
+        soft_sd, log_odds, log_sigma = np.hsplit(
             np.concatenate(found.posterior["free"].to_numpy()), [7, 10]
         )
-        values = _join(np, np.exp(log_sd), expit(log_odds), np.exp(log_sigma))
+        values = _join(np, np.logaddexp(0, soft_sd), expit(log_odds), np.exp(log_sigma))
         coefficients = draw_coefficients(
             design, sums, list(map(Scales.of, values)), np.random.default_rng(2)
         )
