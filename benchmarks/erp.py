@@ -1,8 +1,8 @@
 """The ERP model on SIMULATED trials of the paper's size: 24 x 1,726 x 6 = 248,544 rows.
 
-Sampling is beside the same model with one term per row, under the same sampler. That peer takes
-a few draws; its time per draw is extrapolated to four tuned chains of 1,000 that share the
-cores perfectly, and it is credited with the effective sample size that ours reached.
+Sampling is beside the paper's form, with one term per row, under the same sampler. That would take
+hours. So a short run times its gradient, and a whole run of the same density, made cheap, counts
+its gradients and effective draws. The peer is credited with using all cores; ours uses one.
 LOO is beside `arviz.loo` on a share of the rows, whose time is scaled up to all.
 """
 
@@ -26,20 +26,26 @@ from lmfmri.erp.loo import estimate_loo
 from lmfmri.erp.sampling import CHAINS, DRAWS, arviz, compiled_model, diagnose, nutpie, sample
 
 PEER_LOO_ROWS = 20_000
-TUNE = 400  # nutpie's default
 
 
-def peer_sampling(design, n_draws, cores):
-    """Time its gradient at full size; count its steps and effective draws in a short run."""
-    compiled = nutpie.compile_pymc_model(row_by_row_model(design))
+def peer_sampling(design, cores):
+    """Return the seconds that it would take, its least ESS, and its divergences."""
+    options = {"seed": 0, "progress_bar": False, "target_accept": 0.95}
+
+    def n_steps(trace):
+        return float(trace.sample_stats.n_steps.sum() + trace.warmup_sample_stats.n_steps.sum())
+
     with threadpool_limits(1):
-        options = {"chains": cores, "cores": cores, "seed": 0, "progress_bar": False}
-        took, trace = seconds(
-            nutpie.sample, compiled, tune=n_draws, draws=n_draws, target_accept=0.95, **options
+        by_rows = nutpie.compile_pymc_model(row_by_row_model(design))
+        took, short = seconds(
+            nutpie.sample, by_rows, chains=1, tune=20, draws=20, maxdepth=4, **options
         )
-    steps = trace.sample_stats.n_steps
-    per_step = took / float(steps.sum() + trace.warmup_sample_stats.n_steps.sum())
-    return per_step * float(steps.mean()) * CHAINS * (TUNE + DRAWS), float(steps.mean())
+        cheap = nutpie.compile_pymc_model(row_by_row_model(design, shortcut=True))
+        whole = nutpie.sample(cheap, chains=CHAINS, draws=DRAWS, **options)
+    names = ["intercept", "slope", "sigma", *design.groupings]
+    ess = arviz.ess(whole, var_names=names + [f"{name}_cov_stds" for name in design.groupings])
+    least, divergences = min(float(v.min()) for v in ess.values()), whole.sample_stats.diverging
+    return took / n_steps(short) * n_steps(whole) / cores, least, int(divergences.sum())
 
 
 def compare_loo(design, posterior, efficiency):
@@ -92,7 +98,6 @@ def time_the_command(trials, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=["sampling", "peer", "loo", "command"])
-    parser.add_argument("--peer-draws", type=int, default=25, help="to tune, and again to keep")
     args, cores = parser.parse_args(), allowed_cpus()
     if "sampling" in args.parts:
         compiled_model()
@@ -106,9 +111,10 @@ def main():
         if "loo" in args.parts:
             compare_loo(design, posterior, found.efficiency)
         if "peer" in args.parts:
-            peer, steps = peer_sampling(design, args.peer_draws, cores)
-            rates = found.ess.min() / np.array([took, peer])
-            report("effective samples", *rates, "1/s", higher_is_better=True, peer_steps=steps)
+            peer, ess, divergences = peer_sampling(design, cores)
+            more = {"peer_s": round(peer), "peer_ess": round(ess), "peer_divergences": divergences}
+            rates = found.ess.min() / took, ess / peer
+            report("effective samples", *rates, "1/s", higher_is_better=True, **more)
     if "command" in args.parts:
         time_the_command(simulate_trials(), "paper")
         time_the_command(simulate_trials(item_sd=0.5), "items")

@@ -30,8 +30,11 @@ def simulate_trials(n_participants=24, n_items=1726, n_components=6, item_sd=0.0
     return Trials(rows.assign(amplitude=amplitude), predictors, nothing, [], {}, simulated=True)
 
 
-def row_by_row_model(design):
-    """Non-centred, with PyMC's own LKJ. The items model also gets its covariates and cells."""
+def row_by_row_model(design, *, shortcut=False):
+    """Non-centred, with PyMC's own LKJ. The items model also gets its covariates and cells.
+
+    For the paper's model, `shortcut` gives the same density from a QR factor of the rows.
+    """
     import pymc
 
     with pymc.Model() as model:
@@ -52,5 +55,12 @@ def row_by_row_model(design):
             own = cells[design.codes["item"] * n_components + component]
             intercept += pymc.Exponential("item_sd", 1.0) * own
         mean, sigma = intercept + slope * design.predictor, pymc.HalfCauchy("sigma", 20)
-        pymc.Normal("amplitude", mean, sigma, observed=design.amplitude)
+        if shortcut:
+            root = np.linalg.qr(np.column_stack([design.matrix().toarray(), design.amplitude]), "r")
+            terms = [model[name].ravel() for name in ("intercept", "slope", *design.groupings)]
+            misfit = ((root[:, :-1] @ pymc.math.concatenate(terms) - root[:, -1]) ** 2).sum()
+            n_rows = len(design.amplitude)
+            pymc.Potential("amplitude", -n_rows * pymc.math.log(sigma) - misfit / (2 * sigma**2))
+        else:
+            pymc.Normal("amplitude", mean, sigma, observed=design.amplitude)
     return model
