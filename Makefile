@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-slow
 
 demo: .venv/installed
 	$(BIN)/lmfmri demo
@@ -11,7 +11,11 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# Random kills, full disks, a two-node cluster, and a row-by-row ERP fit. Parts need root.
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

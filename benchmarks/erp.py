@@ -20,7 +20,7 @@ from harness import report, seconds
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from lmfmri.actors.runtime import allowed_cpus
+from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.erp.design import make_design
 from lmfmri.erp.loo import estimate_loo
 from lmfmri.erp.sampling import CHAINS, DRAWS, arviz, compiled_model, diagnose, nutpie, sample

@@ -50,7 +50,7 @@ def ours(folder):
     study, store = load_study(folder), Store(folder / "store")
     key = subject_keys(store, study)["1"]
     prepare_subject(store, key, study, "1")
-    voxels = study.channels[np.load(store.path(f"{key}/voxels.npy"))]
+    voxels = study.channels[np.load(store.path(key, "voxels.npy"))]
     return study.grid.spread(voxels, map_subject(store, key))
 
 

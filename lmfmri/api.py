@@ -5,6 +5,7 @@ Imports wait until a function is called, which keeps `lmfmri --help` quick.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,10 +37,8 @@ def run(
 
     `study` and `trials` replace the sweep's. Either of `books` and `wikipedia` replaces both.
     """
-    from lmfmri.sweep.driver import run_sweep
-    from lmfmri.sweep.dry_run import print_plan
+    from lmfmri.sweep.driver import run_sweep, show_plan
     from lmfmri.sweep.laptop import at_laptop_size
-    from lmfmri.sweep.plan import open_plan
     from lmfmri.sweep.script import load_sweep
 
     if isinstance(sweep, str | Path):
@@ -53,11 +52,11 @@ def run(
         sweep = sweep.changed(corpus=dict(sweep.corpus or {}) | sources)
     if laptop:
         sweep = at_laptop_size(sweep)
-    folder = _folder(Path("results", sweep.name) if out is None else out)
+    out = f"{os.environ.get('LMFMRI_RESULTS') or 'results'}/{sweep.name}" if out is None else out
     if dry_run:
-        print_plan(open_plan(sweep, folder))
+        show_plan(sweep, out)
         return []
-    return run_sweep(sweep, folder)
+    return run_sweep(sweep, out)
 
 
 def score(
@@ -121,14 +120,14 @@ def erp(
     names = (predictors,) if isinstance(predictors, str) else tuple(predictors)
     given: dict[str, Any] = {"models": ["items"], **settings}
     run(Sweep(name="erp", erp=Erp(trials=Path(trials), predictors=names, **given)), out)
-    return pandas.read_parquet(_folder(out) / "erp_loo.parquet")
+    return pandas.read_parquet(_views(out) / "erp_loo.parquet")
 
 
 def demo(out: str | Path = DEMO_FOLDER) -> list[Result]:
     """Simulate a corpus, an fMRI study and ERPs, and run a small sweep. Needs no network."""
     from lmfmri.sweep.demo import demo_sweep
 
-    return run(demo_sweep(_folder(out) / "simulated"), out)
+    return run(demo_sweep(_views(out) / "simulated"), out)
 
 
 def fetch(
@@ -156,7 +155,9 @@ def fetch(
         raise InputError(
             "A language and subjects can be chosen for a study, and a size for a corpus."
         )
-    folder = _folder(Path("data", name) if to is None else to)
+    if "://" in str(to):
+        raise InputError(f"Files are fetched to a local folder, not {to}.")
+    folder = Path("data", name) if to is None else Path(to).expanduser()
     try:
         if name in STUDIES:
             return fetch_study(name, folder, language, subjects, mirror)
@@ -182,17 +183,27 @@ def report(
     from lmfmri.report.views import rebuild_views
 
     given = {"correction": correction, "level": level, "contrasts": contrasts or None}
-    return rebuild_views(_folder(out), {k: v for k, v in given.items() if v is not None})
+    return rebuild_views(out, {k: v for k, v in given.items() if v is not None})
+
+
+def status(out: str | Path) -> dict[str, str]:
+    """Print and return the state of each part of the last sweep: done, running, failed, missing."""
+    from lmfmri.sweep.ledger import show_status
+
+    return show_status(out)
 
 
 def ui(out: str | Path, port: int = UI_PORT) -> None:
-    """Serve the MLflow UI for an output folder on loopback, until interrupted."""
+    """Serve the MLflow UI on loopback, until interrupted. An S3 store's views are made first."""
     from lmfmri.report.ui import serve
+    from lmfmri.report.views import rebuild_views
 
-    serve(_folder(out), port)
+    if str(out).startswith("s3://"):
+        rebuild_views(out, {}, force=False)
+    serve(_views(out), port)
 
 
-def _folder(out: str | Path) -> Path:
-    if "://" in str(out):
-        raise InputError(f"The output folder must be a local path, not {out}.")
-    return Path(out).expanduser()
+def _views(out: str | Path) -> Path:
+    from lmfmri.store.places import split_output
+
+    return split_output(out)[0]

@@ -18,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_OUT = Option(metavar="DIR", help="The folder for results. What it already holds is reused.")
+_OUT = Option(
+    metavar="DIR", help="A folder or s3://BUCKET/PREFIX. What it already holds is reused."
+)
 
 
 @app.command()
@@ -167,6 +169,14 @@ def report(
 
 
 @app.command()
+def status(
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
+) -> None:
+    """Show what a sweep has done, is doing, has failed at and still lacks."""
+    api.status(folder)
+
+
+@app.command()
 def ui(
     folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
     port: Annotated[int, Option(help="0 takes any free port.")] = api.UI_PORT,
@@ -181,6 +191,6 @@ def main() -> None:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="lmfmri")
-    except (LmfmriError, PermissionError) as error:
+    except (LmfmriError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -11,3 +11,18 @@ class InputError(LmfmriError, ValueError):
 
 class IncompleteSweepError(LmfmriError):
     """Some models failed. The results of the others have been written."""
+
+
+class TrackingError(LmfmriError):
+    """MLflow could not be written. The store and the report are whole."""
+
+
+class DamagedEntryError(LmfmriError):
+    """A stored result was truncated, corrupt or gone. It no longer counts as stored."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(key)
+        self.key = key
+
+    def __str__(self) -> str:
+        return f"The stored {self.key} is damaged or missing. Running the sweep computes it again."

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from rich import box
 from rich.console import Console
@@ -20,38 +21,49 @@ def _console(*, stderr: bool = False) -> Console:
 
 
 def note(text: str) -> None:
-    _console(stderr=True).print(text, soft_wrap=True)
+    (_bars().console if _bars().live.is_started else _console(stderr=True)).print(
+        text, soft_wrap=True
+    )
+
+
+@cache
+def _bars() -> Progress:
+    """One display, since training and scoring can go on at once."""
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()]
+    return Progress(*columns, TimeRemainingColumn(), console=_console(stderr=True), transient=True)
 
 
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that adds to the work done: a bar on a terminal, lines in a log."""
-    console, started = _console(stderr=True), time.monotonic()
-    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()]
-    bar = Progress(
-        *columns,
-        TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    task, logged = bar.add_task(title, total=total), started
+    bars, on_terminal = _bars(), _console(stderr=True).is_terminal
+    task, done = bars.add_task(title, total=total), 0.0
+    started = logged = time.monotonic()
 
     def advance(amount: float) -> None:
-        nonlocal logged
-        bar.advance(task, amount)
-        if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_SECONDS:
-            note(f"{title}: {bar.tasks[0].percentage:.0f}%")
+        nonlocal logged, done
+        bars.update(task, completed=(done := done + amount))
+        if not on_terminal and time.monotonic() - logged > _LOG_EVERY_SECONDS:
+            note(f"{title}: {done / (total or 1):.0%}")
             logged = time.monotonic()
 
-    with bar:
+    try:
+        if on_terminal:
+            bars.start()
         yield advance
+    finally:
+        bars.remove_task(task)
+        if on_terminal and not bars.tasks:
+            bars.stop()
     note(f"{title}: done in {time.monotonic() - started:.0f} s")
 
 
-def print_table(title: str, headings: list[str], rows: list[list[str]], caption: str = "") -> None:
+def print_table(
+    title: str, headings: list[str], rows: list[list[str]], caption: str = "", *, text: bool = False
+) -> None:
+    """The columns after the first hold numbers, unless they are `text`."""
     columns = [Column(headings[0], overflow="fold")]
-    columns += [Column(heading, justify="right") for heading in headings[1:]]
+    columns += [Column(heading, justify="left" if text else "right") for heading in headings[1:]]
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)

@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from file_server import FileServer
 from lmfmri.data.simulate import simulate_corpus
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)  # tests never write to a developer's own server
+os.environ.pop("RAY_ADDRESS", None)  # or run on their cluster
+os.environ.pop("LMFMRI_RESULTS", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
@@ -75,4 +78,14 @@ def books(tmp_path_factory):
 @pytest.fixture
 def server():
     with FileServer() as running:
+        yield running
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    from aws import LocalAws
+
+    with closing(LocalAws()) as running:
+        for name, value in running.environment.items():
+            monkeypatch.setenv(name, value)
         yield running

@@ -15,7 +15,13 @@ from lmfmri.corpus import tokens as tokens_module
 from lmfmri.corpus.documents import list_files, read_documents
 from lmfmri.corpus.parts import plan_parts, prepare_part, read_passages
 from lmfmri.corpus.settings import BOOK_BYTES, Corpus
-from lmfmri.corpus.splits import held_out_texts, plan_corpus, split_corpus, training_rows
+from lmfmri.corpus.splits import (
+    corpus_report,
+    held_out_texts,
+    plan_corpus,
+    split_corpus,
+    training_rows,
+)
 from lmfmri.corpus.tokenizer import SEPARATOR, train_tokenizer
 from lmfmri.corpus.tokens import TokenSet, TokenStream
 from lmfmri.data.simulate import simulate_corpus
@@ -30,7 +36,7 @@ class Split:
         for part in self.plan.parts:
             prepare_part(self.store, part, stimuli)
         split_corpus(self.store, self.plan)
-        self.report = self.store.read_json(f"{self.plan.key}/report.json")
+        self.report = corpus_report(self.store, self.plan.key)
 
     def texts(self, name):
         if name in ("test", "validation"):

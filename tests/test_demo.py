@@ -93,7 +93,7 @@ def test_the_erp_comparison_finds_the_planted_slopes(demo):
 
 
 def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo):
-    before = {path: path.stat().st_mtime_ns for path in demo.out.glob("store/[cdst]*/*")}
+    before = {path: path.stat().st_mtime_ns for path in demo.out.glob("store/[cdst]*/*/*")}
     again = lmfmri("demo", "--out", demo.out)
     assert again.stdout == demo.done.stdout
     assert {path: path.stat().st_mtime_ns for path in before} == before

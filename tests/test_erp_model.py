@@ -104,6 +104,7 @@ def fitted():
     return design, sample(design)
 
 
+@pytest.mark.slow
 def test_the_posterior_equals_the_row_by_row_models(fitted):
     design, ours = fitted[0], fitted[1].trace.posterior
     compiled = nutpie.compile_pymc_model(row_by_row_model(design))

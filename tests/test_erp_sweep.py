@@ -1,7 +1,5 @@
 """ERP comparisons on real Ray and MLflow."""
 
-import json
-import shutil
 from functools import partial
 
 import numpy as np
@@ -71,10 +69,10 @@ def test_a_sweep_without_a_study_resumes_from_the_store(books, tiny_bert, tmp_pa
     assert "<b>true</b>" in page.text
     assert page.b is None
 
-    fits = json.loads((out / "store/comparison.json").read_text())["fits"]["items"]
+    fits = Store(out / "store").read_json("comparison.json")["fits"]["items"]
     stamps = {name: (out / "store" / key).stat().st_mtime_ns for name, key in fits.items()}
     before = pandas.read_parquet(out / "erp_loo.parquet")
-    shutil.rmtree(out / "store" / fits["none"])
+    (out / "store" / fits["none"]).unlink()
     api.run(sweep, out)
     assert [
         n for n, key in fits.items() if (out / "store" / key).stat().st_mtime_ns != stamps[n]

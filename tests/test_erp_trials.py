@@ -92,6 +92,13 @@ def lengthen(wide):
     ("change", "options", "settings"),
     [
         (lengthen, {}, {}),
+        (
+            lambda t: t.assign(
+                sentence=t.sentence.mask(t.index == 0, t.sentence.str.replace(" ", "\xa0"))
+            ),
+            {},
+            {},
+        ),
         (lengthen, {"sep": ";", "decimal": ",", "encoding": "utf-16", "index": True}, {}),
         (lambda t: t.rename(columns=str.upper), {"sep": "\t", "lineterminator": "\r\n\r\n"}, {}),
         (lambda t: t.assign(true_surprisal_s=1.0), {"encoding": "utf-8-sig"}, {}),

@@ -1,6 +1,5 @@
 """Voxel sets and the report, on real sweeps."""
 
-import json
 import shutil
 
 import nibabel
@@ -21,6 +20,7 @@ from lmfmri.errors import InputError
 from lmfmri.report.contrasts import comparable_group, find_contrasts
 from lmfmri.report.cortex import covers_cortex, draw_cortex
 from lmfmri.report.results import Result
+from lmfmri.store import Store
 from lmfmri.sweep import Statistics
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -38,7 +38,7 @@ def test_voxel_sets(tmp_path):
 
     def score(voxels):
         (result,) = api.score(study, "word-rate", tmp_path, voxels=voxels)
-        key = json.loads((tmp_path / "store/latest.json").read_text())["voxels"]
+        key = Store(tmp_path / "store").read_json("latest.json")["voxels"]
         return result, np.load(tmp_path / "store" / key)["by_fold"]
 
     before = {voxels: score(voxels) for voxels in ("srm25", "srm25-all-runs", "all", mask)}
@@ -51,7 +51,7 @@ def test_voxel_sets(tmp_path):
         "mask first.npy",
     ]
     assert before[mask][0].brain_score > 0.9
-    assert len(list((tmp_path / "store/shard").iterdir())) == 5
+    assert len(list(tmp_path.glob("store/shard/*/*"))) == 5
 
     for file in study.parent.glob("*_run1.npy"):
         np.save(file, np.load(file) + burst * (np.arange(600) >= 500))

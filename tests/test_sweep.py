@@ -10,10 +10,11 @@ import pytest
 from builders import edit_study, write_study
 from nilearn.glm.first_level import compute_regressor
 from oracles import brute_force_ridge
+from safetensors.numpy import load_file, save_file
 from scipy import signal, stats
 
 from lmfmri import api
-from lmfmri.actors.runtime import allowed_cpus
+from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.data.subjects import SHARD_VOXELS
 from lmfmri.data.timings import read_timings
 from lmfmri.errors import IncompleteSweepError, InputError
@@ -29,7 +30,7 @@ def table(out):
 
 
 def stamps(out, kind):
-    return {file.name: file.stat().st_mtime_ns for file in (out / "store" / kind).iterdir()}
+    return {f: f.stat().st_mtime_ns for f in (out / "store" / kind).rglob("*") if f.is_file()}
 
 
 def mlflow_runs(out):
@@ -70,7 +71,8 @@ def test_running_again_computes_only_what_is_missing(study, tmp_path):
     assert stamps(tmp_path, "design") == designs
 
     lost = next(iter(first))
-    (tmp_path / "store/shard" / lost).unlink()
+    lost.unlink()
+    shutil.rmtree(tmp_path / "store/summary")
     api.score(study, ["random", "word-rate"], tmp_path)
     assert {name for name, _ in stamps(tmp_path, "shard").items() - shards.items()} == {lost}
     assert table(tmp_path).equals(scores)
@@ -118,11 +120,36 @@ def test_the_number_of_actors_changes_nothing_and_maps_put_voxels_back(tmp_path)
 def test_one_bad_model_does_not_stop_the_rest(study, tiny_gpt2, tmp_path):
     broken = shutil.copytree(tiny_gpt2, tmp_path / "broken")
     (broken / "model.safetensors").write_bytes(b"not weights")
-    with pytest.raises(IncompleteSweepError, match=r"1 of the sweep's models failed:\n.*broken"):
+    with pytest.raises(IncompleteSweepError, match=r"1 of the sweep's parts failed:\n.*broken"):
         api.score(study, [broken, tiny_gpt2], tmp_path)
     scores = table(tmp_path)
     assert set(scores.model) == {str(tiny_gpt2)}
     assert (scores.perplexity > 1).all()
+
+
+def test_one_bad_subject_does_not_stop_the_rest(tmp_path):
+    study = write_study(tmp_path / "study", n_channels=1000)
+    for file in study.parent.glob("*.npy"):
+        volumes = np.load(file).T.reshape(10, 10, 10, -1)
+        nibabel.Nifti1Image(volumes, np.eye(4)).to_filename(file.with_suffix(".nii.gz"))
+    edit_study(study, bold="s{subject}_run{run}.nii.gz")
+    os.truncate(study.parent / "s2_run3.nii.gz", 9000)
+    with pytest.raises(IncompleteSweepError, match=r"subject 2: .*s2_run3.nii.gz"):
+        api.score(study, "word-rate", tmp_path)
+    assert table(tmp_path).subject.tolist() == ["1", "3"]
+    assert api.status(tmp_path) == {
+        "subject 1": "done", "subject 2": "failed", "subject 3": "done", "word-rate": "done"
+    }  # fmt: skip
+
+
+def test_changed_weights_and_settings_are_not_served_from_the_store(study, tiny_gpt2, tmp_path):
+    model = shutil.copytree(tiny_gpt2, tmp_path / "model")
+    scores = [api.score(study, model, tmp_path)[0].brain_score]
+    weights = load_file(model / "model.safetensors")
+    save_file({name: -values for name, values in weights.items()}, model / "model.safetensors")
+    for settings in ({}, {"alphas": [0.01]}, {"alphas": [0.01], "context": {"tokens": 8}}):
+        scores.append(api.score(study, model, tmp_path, **settings)[0].brain_score)
+    assert len(set(scores)) == 4
 
 
 def test_a_pile_up_at_the_end_of_the_grid_is_reported(study, tmp_path, capsys):

@@ -2,10 +2,8 @@
 
 import re
 import runpy
-import threading
 from pathlib import Path
 
-import psutil
 import pyarrow.parquet
 import pytest
 
@@ -41,30 +39,14 @@ def test_a_diverged_trial_is_reported_and_the_others_go_on(study, books, tmp_pat
     assert again.brain_score == pytest.approx(scores.brain_score.mean(), abs=1e-6)
 
 
-def test_a_killed_trial_is_retried_and_ends_with_the_same_weights(study, books, tmp_path):
-    models = [Training(family="lstm", **TINY | {"epochs": 12})]
-    sweep = make_sweep(study, books, models, checkpoints=1, resources=Resources(trial_cpus=1))
-    killed, done = [], threading.Event()
-
-    def kill_the_trial():
-        while not any(tmp_path.glob("a/store/training/*/state")) and not done.wait(0.01):
-            pass
-        for process in psutil.Process().children(recursive=True):
-            if "ImplicitFunc" in " ".join(process.cmdline()):
-                process.kill()
-                killed.append(process.pid)
-
-    (killer := threading.Thread(target=kill_the_trial)).start()
-    try:
-        (disturbed,) = api.run(sweep, tmp_path / "a")
-    finally:
-        done.set()
-        killer.join()
-    (calm,) = api.run(sweep, tmp_path / "b")
-    assert killed
-    a, b = (tmp_path / n / "store" / calm.checkpoint / "model.safetensors" for n in "ab")
-    assert a.read_bytes() == b.read_bytes()
-    assert disturbed.subjects == calm.subjects
+def test_scoring_begins_while_a_long_trial_still_trains(study, books, tmp_path):
+    models = [Training(family="lstm", name=str(n), **TINY | {"epochs": n}) for n in (1, 40)]
+    results = api.run(make_sweep(study, books, models), tmp_path)
+    (long,) = (tmp_path / "store" / result.checkpoint for result in results if result.model == "40")
+    assert (
+        min(file.stat().st_mtime for file in tmp_path.glob("store/shard/*/*"))
+        < long.stat().st_mtime
+    )
 
 
 def test_early_stopping_ends_poor_trials_only_on_request(study, books, tmp_path):

@@ -12,13 +12,9 @@ def fit_designs(
     runtime: Runtime, store: Store, designs: dict[str, Design], *, compared: bool
 ) -> dict[str, str]:
     """Fit the designs whose keys the store lacks, and return the failures by key."""
-    calls = {
-        key: partial(_fit, store, design, compared)
-        for key, design in designs.items()
-        if not store.has(key)
-    }
-    title = f"Fitting {len(calls)} ERP models" + " to subsets" * (not compared)
-    return runtime.run(title, calls)
+    calls = {key: partial(_fit, store, design, compared) for key, design in designs.items()}
+    title = "Fitting {n} ERP models" + " to subsets" * (not compared)
+    return runtime.run(title, store, calls)
 
 
 def _fit(store: Store, design: Design, compared: bool) -> None:

@@ -1,6 +1,6 @@
 """The work of a feature task: load a model once, and store its designs, losses and surprisal."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +10,11 @@ from lmfmri.corpus.splits import held_out_texts
 from lmfmri.data.study import Run
 from lmfmri.encoding.design import hrf_matrix
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context, Loss, word_features
+from lmfmri.models.interface import Context, Loss, Model, word_features
 from lmfmri.models.sources import Source
 from lmfmri.models.surprisal import word_surprisal
 from lmfmri.store import Store, make_key
+from lmfmri.store.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,10 @@ class Stimulus:
             "surprisal", model=source.key, of=self._sentences_key, corrected=self.corrected
         )
 
-    def is_stored(self, store: Store, source: Source) -> bool:
+    def keys(self, source: Source) -> list[str]:
+        """Everything that `extract` stores, in the order in which it does."""
         keys = [self.design_key(source)] * bool(self.runs) + list(self.loss_keys(source).values())
-        return all(map(store.has, keys + [self.surprisal_key(source)] * bool(self.sentences)))
+        return keys + [self.surprisal_key(source)] * bool(self.sentences)
 
     def losses(self, store: Store, source: Source) -> dict[str, Loss]:
         stored = {name: store.read_json(key) for name, key in self.loss_keys(source).items()}
@@ -69,8 +71,21 @@ class Stimulus:
         return store.read_arrays(self.surprisal_key(source)).get("nats") if self.sentences else None
 
 
-def extract(store: Store, stimulus: Stimulus, source: Source) -> None:
-    model = source.load()
+def extract(store: Store, stimulus: Stimulus, source: Source, inputs: Inputs) -> None:
+    if source.checkpoint:
+        with store.borrow(source.checkpoint) as folder:
+            _extract(store, stimulus, source, replace(source, path=folder).load())
+    else:
+        with inputs.open(store) as moved:
+            _extract(
+                store,
+                stimulus,
+                source,
+                replace(source, path=source.path and moved(source.path)).load(),
+            )
+
+
+def _extract(store: Store, stimulus: Stimulus, source: Source, model: Model) -> None:
     if stimulus.runs and not store.has(key := stimulus.design_key(source)):
         designs = {}
         for index, run in enumerate(stimulus.runs):

@@ -26,24 +26,20 @@ def predict_from_others(
     """
     shared = make_key("shared", subjects=[s.key for s in subjects], components=n_components)
     keys = [make_key("reliability", shared=shared, subject=subject.key) for subject in subjects]
-    missing = {key: s for key, s in zip(keys, subjects, strict=True) if not store.has(key)}
-    if not missing:
+    if not store.missing(keys):
         return keys
     if n_components is None:
-        runtime.require(
-            "Correlating subjects", {shared: partial(_correlate, store, subjects, keys, n_scans)}
-        )
+        correlate = partial(_correlate, store, subjects, keys, n_scans)
+        runtime.require("Correlating subjects", store, {store.missing(keys)[-1]: correlate})
         return keys
 
     grams = {_gram_key(subject): partial(_write_gram, store, subject) for subject in subjects}
-    runtime.require(
-        "Summarising subjects", {k: call for k, call in grams.items() if not store.has(k)}
-    )
-    if not store.has(shared):
-        fit = partial(_fit, store, shared, subjects, n_scans, n_components)
-        runtime.require("Fitting the shared response", {shared: fit})
-    calls = {key: partial(_predict, store, key, shared, s, n_scans) for key, s in missing.items()}
-    runtime.require("Predicting each subject from the others", calls)
+    runtime.require("Summarising subjects", store, grams)
+    fit = partial(_fit, store, shared, subjects, n_scans, n_components)
+    runtime.require("Fitting the shared response", store, {shared: fit})
+    pairs = zip(keys, subjects, strict=True)
+    calls = {key: partial(_predict, store, key, shared, each, n_scans) for key, each in pairs}
+    runtime.require("Predicting each subject from the others", store, calls)
     return keys
 
 
@@ -52,12 +48,12 @@ def _gram_key(subject: Subject) -> str:
 
 
 def _map_gram(store: Store, subject: Subject) -> NDArray[np.float32]:
-    return np.asarray(np.load(store.path(_gram_key(subject)), mmap_mode="r"))
+    return np.asarray(np.load(store.path(_gram_key(subject), "gram.npy"), mmap_mode="r"))
 
 
 def _write_gram(store: Store, subject: Subject) -> None:
-    with store.publish(_gram_key(subject)) as draft, draft.open("wb") as handle:
-        np.save(handle, srm.gram_matrix(map_subject(store, subject.key)))
+    with store.publish(_gram_key(subject)) as draft:
+        np.save(draft / "gram.npy", srm.gram_matrix(map_subject(store, subject.key)))
 
 
 def _fit(

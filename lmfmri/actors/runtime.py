@@ -1,22 +1,28 @@
-"""An embedded Ray that listens on loopback, contacts nothing, and starts only when needed."""
+"""Ray, started only when needed: a cluster's, or an embedded one that listens on loopback."""
 
 import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from unittest import mock
 
-import joblib
 from threadpoolctl import threadpool_limits
 
-from lmfmri.errors import InputError, LmfmriError
+from lmfmri.actors.capacity import Capacity, Node, allowed_cpus, autoscaler_config
+from lmfmri.errors import DamagedEntryError, InputError, LmfmriError
+from lmfmri.store import Store
 from lmfmri.terminal import progress
 
-Name = TypeVar("Name")
+T = TypeVar("T")
+Steps = Generator[None, None, T]  # work that never blocks for long between its steps
+
+RETRIES = 10  # after a process or its node dies, as spot instances do
+_POLL_SECONDS = 0.05
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, keeps Linux on loopback too
@@ -26,12 +32,6 @@ _ENVIRONMENT = {
     "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors, which saves most page faults
 }
 _MAX_TEMP_PATH = 25  # Ray adds some 80 bytes, and a socket's path may have 107
-
-
-def allowed_cpus() -> int:
-    """Count the CPUs that affinity, a container's quota and SLURM all allow."""
-    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
-    return min(int(joblib.cpu_count()), int(slurm or sys.maxsize))
 
 
 def use_threads(n: int) -> None:
@@ -48,22 +48,52 @@ def worker_threads() -> int:
     return int(os.environ["OMP_NUM_THREADS"])
 
 
+def root_cause(error: BaseException) -> BaseException:
+    while getattr(error, "cause", None):
+        error = error.cause  # type: ignore[attr-defined]
+    return error
+
+
 def describe_failure(error: BaseException) -> str:
     """Give the cause of a remote failure in one line."""
-    cause = error
-    while getattr(cause, "cause", None):
-        cause = cause.cause  # type: ignore[attr-defined]
+    cause = root_cause(error)
     text = " ".join(str(cause).split())
     return text if isinstance(cause, LmfmriError) else f"{type(cause).__name__}: {text[:500]}"
 
 
+def raise_damage(errors: Iterable[BaseException]) -> None:
+    """A damaged entry is no failure of the work that read it: the driver computes it again."""
+    for cause in map(root_cause, errors):
+        if isinstance(cause, DamagedEntryError):
+            raise DamagedEntryError(cause.key)
+
+
+def finish(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+
+def completed(references: Iterable[Any]) -> list[Any]:
+    """Wait briefly for one call to end, and return all that have."""
+    import ray
+
+    waiting = list(references)
+    ray.wait(waiting, timeout=_POLL_SECONDS, fetch_local=False)
+    return ray.wait(waiting, num_returns=len(waiting), timeout=0, fetch_local=False)[0]
+
+
 class Runtime:
-    """Use as a context. A Ray that the caller has started is used, and left running."""
+    """Use as a context. It joins a Ray that the caller has started, or that RAY_ADDRESS names."""
 
     def __init__(self, cpus: int | None = None, gpus: int | None = None) -> None:
         self._asked = (cpus, gpus)
         self._exit = ExitStack()
-        self._resources: dict[str, float] = {}
+        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self._started = running
+        self.attached = running or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
     def __enter__(self) -> Self:
         return self
@@ -71,73 +101,91 @@ class Runtime:
     def __exit__(self, *error: object) -> None:
         self._exit.close()
 
-    @property
-    def cpus(self) -> int:
-        self.start()
-        return int(self._resources["CPU"])
-
-    @property
-    def gpus(self) -> int:
-        self.start()
-        return int(self._resources.get("GPU", 0))
-
-    @property
-    def memory_bytes(self) -> int:
-        self.start()
-        return int(self._resources["memory"])
-
     def start(self) -> None:
-        if self._resources:
-            return
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-            self._start_embedded()
-        self._resources = sys.modules["ray"].cluster_resources()
+        if not self._started:
+            self._join() if self.attached else self._start_embedded()
+            self._started = True
 
-    def run(
+    def capacity(self) -> Capacity:
+        self.start()
+        alive = [Node.of(n["Resources"]) for n in sys.modules["ray"].nodes() if n["Alive"]]
+        capacity = Capacity.of(alive, autoscaler_config() if self.attached else None)
+        if not capacity.largest:
+            raise InputError("The Ray cluster has no CPUs for work, and no workers to add.")
+        return capacity
+
+    def tasks(
         self,
         title: str,
-        calls: Mapping[Name, Callable[[], object]],
+        store: Store,
+        calls: Mapping[str, Callable[[], object]],
         *,
         gpu: bool = False,
-        memory_bytes: Mapping[Name, int] | None = None,
-    ) -> dict[Name, str]:
-        """Run each call as a task, sharing out spare CPUs, and return the failures by name."""
-        if not calls:
+        memory_bytes: Callable[[str], float] = lambda key: 0,
+        frugal: bool = False,
+    ) -> Steps[dict[str, BaseException]]:
+        """Run each call, unless its key is stored, as a task; return the failures by key.
+
+        `frugal` tasks take one CPU each, so that they fit beside other work.
+        """
+        waiting = deque(store.missing(calls))
+        if not waiting:
             return {}
-        n_gpus = int(gpu and self.gpus > 0)
-        threads = max(1, self.cpus // (min(len(calls), self.gpus) if n_gpus else len(calls)))
+        capacity = self.capacity()
+        n_gpus = int(gpu and capacity.gpus > 0)
+        threads = 1 if frugal else capacity.threads(len(waiting), n_gpus)
+        window = 2 * capacity.slots(threads, n_gpus)  # holds a call's arguments only when near
         import ray
 
         # A worker that has used a GPU holds its memory until it exits.
-        task = ray.remote(max_calls=n_gpus)(_call)
-        pending = {
-            task.options(
-                num_cpus=threads,
-                num_gpus=n_gpus,
-                memory=min((memory_bytes or {}).get(name, 0), self.memory_bytes),
-            ).remote(call, threads): name
-            for name, call in calls.items()
-        }
+        task = ray.remote(max_calls=n_gpus, max_retries=RETRIES)(_call)
+        pending: dict[Any, str] = {}
         failures = {}
-        with progress(title, len(pending)) as advance:
-            while pending:
-                (reference,), _ = ray.wait(list(pending))
-                name = pending.pop(reference)
-                try:
-                    ray.get(reference)
-                except ray.exceptions.RayError as error:
-                    failures[name] = describe_failure(error)
-                advance(1)
+        with progress(title.format(n=len(waiting)), len(waiting)) as advance:
+            try:
+                while waiting or pending:
+                    while waiting and len(pending) < window:
+                        key = waiting.popleft()
+                        memory = min(memory_bytes(key), capacity.node_memory)
+                        options = task.options(
+                            num_cpus=threads, num_gpus=n_gpus, memory=int(memory)
+                        )
+                        pending[options.remote(store, key, calls[key], threads)] = key
+                    for reference in completed(pending):
+                        key = pending.pop(reference)
+                        try:
+                            ray.get(reference)
+                        except ray.exceptions.RayError as error:
+                            failures[key] = root_cause(error)
+                        advance(1)
+                    yield
+            finally:
+                for reference in pending:
+                    ray.cancel(reference, force=True)
+        raise_damage(failures.values())
         return failures
 
-    def require(
-        self, title: str, calls: Mapping[str, Callable[[], object]], memory_bytes: int = 0
-    ) -> None:
+    def run(
+        self, title: str, store: Store, calls: Mapping[str, Callable[[], object]]
+    ) -> dict[str, str]:
+        """Run tasks that may fail, and return the causes by key."""
+        failures = finish(self.tasks(title, store, calls))
+        return {key: describe_failure(error) for key, error in failures.items()}
+
+    def require(self, title: str, store: Store, calls: Mapping[str, Callable[[], object]]) -> None:
         """Run tasks that the sweep cannot do without."""
-        for cause in self.run(
-            title, calls, memory_bytes=dict.fromkeys(calls, memory_bytes)
-        ).values():
-            raise InputError(cause)
+        for error in finish(self.tasks(title, store, calls)).values():
+            kind = InputError if isinstance(error, InputError) else LmfmriError
+            raise kind(describe_failure(error))
+
+    def _join(self) -> None:
+        import ray
+
+        try:
+            ray.init(os.environ["RAY_ADDRESS"], log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"RAY_ADDRESS names no running cluster: {error}") from None
+        self._exit.callback(ray.shutdown)
 
     def _start_embedded(self) -> None:
         self._exit.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT))
@@ -163,6 +211,8 @@ class Runtime:
             )
 
 
-def _call(call: Callable[[], object], threads: int) -> None:
+def _call(store: Store, key: str, call: Callable[[], object], threads: int) -> None:
     use_threads(threads)
-    call()
+    store.require_reachable()
+    if not store.has(key):  # an earlier attempt may have died just after storing it
+        call()

@@ -1,24 +1,34 @@
-"""Actors that score voxel shards. Only operators travel; each actor maps its own voxels."""
+"""Actors that score voxel shards. Only keys travel; each actor maps its own voxels."""
 
-from collections import deque
+import time
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lmfmri.actors.runtime import Runtime, describe_failure, use_threads
+from lmfmri.actors.runtime import (
+    RETRIES,
+    Runtime,
+    Steps,
+    completed,
+    describe_failure,
+    raise_damage,
+    use_threads,
+)
 from lmfmri.data.study import Fold
-from lmfmri.data.subjects import Shard, map_shard
+from lmfmri.data.subjects import Shard, map_subject
 from lmfmri.encoding.operators import Criterion, Operators
+from lmfmri.errors import LmfmriError
 from lmfmri.store import Store, make_key
 from lmfmri.terminal import progress
 
 if TYPE_CHECKING:
     from lmfmri.encoding.ridge import Solver
 
-# Models whose operators exist at once: some are being scored while the next is built.
-_MODELS_IN_FLIGHT = 3
-_RETRIES = 3
+_MAX_SHARDS_PER_CALL = 8
+_RESIZE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,11 +39,13 @@ class Regression:
     alphas: list[float]
     criterion: Criterion
 
-    def shard_key(self, design_key: str, shard: Shard) -> str:
-        voxels = [shard.subject_key, shard.start, shard.stop]  # a subject's key holds the folds
-        return make_key(
-            "shard", design=design_key, voxels=voxels, alphas=self.alphas, criterion=self.criterion
-        )
+    def group_key(self, design_key: str) -> str:
+        """A model's shards lie together, so that one listing finds those that are done."""
+        return make_key("shard", design=design_key, alphas=self.alphas, criterion=self.criterion)
+
+    def missing(self, store: Store, design_key: str, shards: list[Shard]) -> list[Shard]:
+        stored = set(store.place.files(self.group_key(design_key)))
+        return [shard for shard in shards if shard.name not in stored] if stored else shards
 
 
 class Scorer:
@@ -44,85 +56,162 @@ class Scorer:
         self._store, self._regression, self._memory_gb = store, regression, memory_gb
         self._solvers: dict[str, Solver] = {}
 
-    def build(self, design_key: str) -> Operators:
-        runs = self._store.read_arrays(design_key)
-        designs = [runs[str(fold.run)][fold.start : fold.stop] for fold in self._regression.folds]
-        return Operators(designs, self._regression.alphas, memory_gb=self._memory_gb)
+    def ready(self) -> None:
+        self._store.require_reachable()
 
-    def score(self, design_key: str, operators: list[Any], shard: Shard) -> None:
-        """`operators` holds a reference, in a list so that Ray does not fetch it for each shard."""
-        import ray
+    def score(self, design_key: str, shards: list[Shard]) -> None:
+        store, regression = self._store, self._regression
+        edges = np.cumsum([fold.stop - fold.start for fold in regression.folds])[:-1]
+        subjects = {key: map_subject(store, key) for key in {s.subject_key for s in shards}}
+        solver, group = self._solver(design_key), regression.group_key(design_key)
+        for shard in shards:
+            series = subjects[shard.subject_key][shard.start : shard.stop]
+            scores = solver.score(np.split(series.T, edges))
+            choice = np.searchsorted(scores.alphas, scores.fold_alpha).astype(np.uint8)
+            arrays = {"fold_r": scores.fold_r.astype(np.float32), "fold_alpha_index": choice}
+            store.write_arrays(f"{group}/{shard.name}", arrays)
 
+    def _solver(self, design_key: str) -> "Solver":
         from lmfmri.encoding.ridge import Solver
 
         regression = self._regression
         if design_key not in self._solvers:
             self._solvers.clear()
-            self._solvers[design_key] = Solver(ray.get(operators[0]), regression.criterion)
-        n_scans = [fold.stop - fold.start for fold in regression.folds]
-        scores = self._solvers[design_key].score(map_shard(self._store, shard, n_scans))
-        choice = np.searchsorted(scores.alphas, scores.fold_alpha).astype(np.uint8)
-        arrays = {"fold_r": scores.fold_r.astype(np.float32), "fold_alpha_index": choice}
-        self._store.write_arrays(regression.shard_key(design_key, shard), arrays)
+            runs = self._store.read_arrays(design_key)
+            designs = [runs[str(fold.run)][fold.start : fold.stop] for fold in regression.folds]
+            operators = Operators(designs, regression.alphas, memory_gb=self._memory_gb)
+            self._solvers[design_key] = Solver(operators, regression.criterion)
+        return self._solvers[design_key]
 
 
-def score_shards(
-    runtime: Runtime,
-    store: Store,
-    regression: Regression,
-    work: dict[str, list[Shard]],
-    *,
-    n_actors: int | None,
-    memory_gb: float,
-) -> dict[str, str]:
-    """Score the shards listed under each design key, and return the failures by that key."""
-    if not work:
-        return {}
-    shards = list(dict.fromkeys(shard for listed in work.values() for shard in listed))
-    room = runtime.gpus or runtime.cpus
-    size = min(n_actors or room, room, len(shards))
-    threads = max(1, runtime.cpus // (room if runtime.gpus else size))
-    import ray
+class _Call(NamedTuple):
+    """An actor that is still starting has no design."""
 
-    actor: Any = ray.remote(Scorer).options(
-        num_cpus=min(threads, runtime.cpus / size),
-        num_gpus=int(runtime.gpus > 0),
-        max_restarts=_RETRIES,
-        max_task_retries=_RETRIES,
-    )
-    pool = [actor.remote(store, regression, memory_gb, threads) for _ in range(size)]
-    home = {shard: pool[index] for shard, index in _balance(shards, size).items()}
-    keys, failures = list(work), {}
-    # Actors take calls in order. Each model is built a turn early, so that no actor waits for it.
-    built = {keys[0]: pool[0].build.remote(keys[0])}
-    running: deque[tuple[str, list[Any]]] = deque()
-
-    try:
-        total = sum(map(len, work.values()))
-        with progress(f"Scoring {total:,} shards on {size} actors", total) as advance:
-            for turn, key in enumerate(keys, 1):
-                if turn < len(keys):
-                    built[keys[turn]] = pool[turn % size].build.remote(keys[turn])
-                operators = [built.pop(key)]
-                running.append((key, [home[s].score.remote(key, operators, s) for s in work[key]]))
-                while len(running) > (_MODELS_IN_FLIGHT - 2 if turn < len(keys) else 0):
-                    oldest, calls = running.popleft()
-                    for call in calls:
-                        try:
-                            ray.get(call)
-                        except ray.exceptions.RayError as error:
-                            failures[oldest] = describe_failure(error)
-                        advance(1)
-    finally:
-        for scorer in pool:
-            ray.kill(scorer)
-    return failures
+    actor: Any
+    design: str = ""
+    shards: tuple[Shard, ...] = ()
 
 
-def _balance(shards: list[Shard], n_actors: int) -> dict[Shard, int]:
-    """Give each shard, largest first, to the actor with the fewest voxels so far."""
-    loads, homes = np.zeros(n_actors, dtype=np.int64), {}
-    for shard in sorted(shards, key=lambda shard: shard.start - shard.stop):
-        homes[shard] = int(loads.argmin())
-        loads[homes[shard]] += shard.stop - shard.start
-    return homes
+class Pool:
+    """Actors that exist only while there are shards to score, as many as the cluster has room for.
+
+    An actor keeps to its model, then takes a new one, and helps with another's only when none is
+    left. So operators are built about once each, and never cross the network.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        store: Store,
+        regression: Regression,
+        shards: list[Shard],
+        *,
+        n_actors: int | None,
+        memory_gb: float,
+    ) -> None:
+        self._runtime, self._store, self._regression = runtime, store, regression
+        self._shards, self._n_actors, self._memory_gb = shards, n_actors, memory_gb
+        self._waiting: deque[str] = deque()
+        self._open: dict[str, deque[Shard]] = {}
+        self._calls: dict[Any, _Call] = {}
+        self._n_left = 0  # shards that no actor has been given
+
+    def score(self, designs: list[str], *, frugal: bool = False) -> Steps[dict[str, str]]:
+        """Score every shard that is not stored, and return the failures by design key."""
+        sizes = {design: len(self._missing(design)) for design in designs}
+        self._waiting, self._open = deque(design for design in sizes if sizes[design]), {}
+        self._n_left = sum(sizes.values())
+        if not self._n_left:
+            return {}
+        import ray
+
+        errors: dict[str, BaseException] = {}
+        deaths, resized = Counter[str](), -_RESIZE_SECONDS
+        with progress(f"Scoring {self._n_left:,} shards", self._n_left) as advance:
+            try:
+                while self._n_left or any(call.shards for call in self._calls.values()):
+                    if not self._calls or time.monotonic() - resized > _RESIZE_SECONDS:
+                        self._grow(frugal)
+                        resized = time.monotonic()
+                    for reference in completed(self._calls):
+                        self._collect(reference, errors, deaths, advance)
+                    yield
+            finally:
+                while self._calls:
+                    ray.kill(self._calls.popitem()[1].actor)
+        raise_damage(errors.values())
+        return {design: describe_failure(error) for design, error in errors.items()}
+
+    def _missing(self, design: str) -> list[Shard]:
+        return self._regression.missing(self._store, design, self._shards)
+
+    def _grow(self, frugal: bool) -> None:
+        """Ask for every actor that could be used. Those that wait make an autoscaler add nodes."""
+        import ray
+
+        capacity = self._runtime.capacity()
+        gpus = int(capacity.gpus > 0)
+        memory = 0 if gpus else min(self._memory_gb * 1e9, capacity.node_memory)
+        working = sum(bool(call.shards) for call in self._calls.values())
+        room = capacity.slots(1, gpus, memory)
+        size = min(self._n_actors or room, room, working + self._n_left)
+        threads = 1 if frugal else capacity.threads(size, gpus)
+        options = {"num_cpus": threads, "num_gpus": gpus, "memory": int(memory)}
+        for _ in range(size - len(self._calls)):
+            kind: Any = ray.remote(Scorer).options(**options)
+            actor = kind.remote(self._store, self._regression, self._memory_gb, threads)
+            self._calls[actor.ready.remote()] = _Call(actor)
+
+    def _collect(
+        self,
+        reference: Any,
+        errors: dict[str, BaseException],
+        deaths: Counter[str],
+        advance: Callable[[float], None],
+    ) -> None:
+        import ray
+
+        actor, design, shards = call = self._calls.pop(reference)
+        try:
+            ray.get(reference)
+        except ray.exceptions.RayError as error:
+            ray.kill(actor)
+            deaths[design] += 1
+            died = not isinstance(error, ray.exceptions.RayTaskError)
+            if died and deaths[design] <= RETRIES and design not in errors:
+                again = (
+                    self._regression.missing(self._store, design, list(shards)) if shards else []
+                )
+                self._open.setdefault(design, deque()).extendleft(again)
+                self._n_left += len(again)
+                advance(len(shards) - len(again))
+            elif not design:
+                raise LmfmriError(f"No scorer starts: {describe_failure(error)}") from None
+            else:
+                errors.setdefault(design, error)
+                self._n_left -= len(self._open.pop(design, ()))
+            return
+        advance(len(shards))
+        self._assign(call)
+
+    def _assign(self, last: _Call) -> None:
+        import ray
+
+        self._open = {design: shards for design, shards in self._open.items() if shards}
+        if not self._n_left:
+            ray.kill(last.actor)
+            return
+        design = last.design
+        if design not in self._open and self._waiting:
+            design = self._waiting.popleft()
+            self._open[design] = deque(self._missing(design))
+        elif design not in self._open:
+            design = max(self._open, key=lambda each: len(self._open[each]))
+        # Calls shrink towards the end, so that all actors finish together.
+        size = min(_MAX_SHARDS_PER_CALL, max(1, self._n_left // (2 * len(self._calls) + 2)))
+        queue = self._open[design]
+        shards = tuple(queue.popleft() for _ in range(min(size, len(queue))))
+        self._n_left -= len(shards)
+        self._calls[last.actor.score.remote(design, list(shards))] = _Call(
+            last.actor, design, shards
+        )

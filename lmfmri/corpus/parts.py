@@ -6,6 +6,7 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,6 @@ def prepare_part(store: Store, part: Part, stimuli: Sequence[str]) -> None:
     enough = max(1, min(_STIMULUS_PHRASES, len(heard) // (4 * PHRASE_WORDS)))
     with_stimulus = []
     with store.publish(part.key) as draft:
-        draft.mkdir()
         with (draft / "text").open("wb") as out, (draft / "index").open("wb") as index:
             for file in part.files:
                 for number, text in enumerate(read_documents(file), 1):
@@ -80,12 +80,13 @@ def _sketch(text: str) -> list[int]:
 
 
 def read_index(store: Store, part_key: str) -> NDArray[Any]:
-    return np.fromfile(store.path(f"{part_key}/index"), INDEX)
+    return np.fromfile(store.path(part_key, "index"), INDEX)
 
 
 def read_passages(store: Store, part_keys: Sequence[str], rows: NDArray[np.int64]) -> Iterator[str]:
     """Yield the text of each (part, start, size) row."""
+    text_file = cache(lambda part: store.path(part_keys[part], "text"))
     for part, start, size in rows:
-        with store.path(f"{part_keys[part]}/text").open("rb") as handle:
+        with text_file(part).open("rb") as handle:
             handle.seek(start)
             yield handle.read(size).decode(errors="ignore")  # a cut may fall inside a character

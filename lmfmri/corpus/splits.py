@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +32,12 @@ class CorpusPlan:
     @property
     def part_keys(self) -> list[str]:
         return [part.key for part in self.parts]
+
+    @cached_property
+    def source_bytes(self) -> tuple[int, int]:
+        """The size of the books' files, and of Wikipedia's."""
+        sizes = [sum(file.stat().st_size for file in part.files) for part in self.parts]
+        return sum(sizes[: self.n_book_parts]), sum(sizes[self.n_book_parts :])
 
 
 def plan_corpus(store: Store, corpus: Corpus, stimuli: Sequence[str]) -> CorpusPlan:
@@ -79,12 +86,11 @@ def split_corpus(store: Store, plan: CorpusPlan) -> None:
         "documents": len(kept),
         "duplicates": len(index) - len(kept),
         "with_stimulus": [
-            name for key in plan.part_keys for name in store.read_json(f"{key}/with_stimulus.json")
+            name for key in plan.part_keys for name in _read(store, key, "with_stimulus")
         ],
         "bytes": {name: int(chosen[:, 2].sum()) for name, chosen in sets.items()},
     }
     with store.publish(plan.key) as draft:
-        draft.mkdir()
         for name, chosen in sets.items():
             np.save(draft / f"{name}.npy", chosen)
         for name, chosen in held.items():
@@ -95,19 +101,27 @@ def split_corpus(store: Store, plan: CorpusPlan) -> None:
 
 
 def training_rows(store: Store, corpus_key: str, name: str) -> Rows:
-    rows: Rows = np.load(store.path(f"{corpus_key}/{name}.npy"))
+    rows: Rows = np.load(store.path(corpus_key, f"{name}.npy"))
     return rows
 
 
 def held_out_texts(
     store: Store, corpus_key: str, split: Literal["validation", "test"]
 ) -> list[str]:
-    texts: list[str] = store.read_json(f"{corpus_key}/{split}.json")
+    texts: list[str] = _read(store, corpus_key, split)
     return texts
 
 
+def corpus_report(store: Store, corpus_key: str) -> Any:
+    return _read(store, corpus_key, "report")
+
+
+def _read(store: Store, key: str, name: str) -> Any:
+    return json.loads(store.path(key, f"{name}.json").read_bytes())
+
+
 def describe_corpus(store: Store, corpus_key: str) -> str:
-    report = store.read_json(f"{corpus_key}/report.json")
+    report = corpus_report(store, corpus_key)
     names = report["with_stimulus"]
     listed = f": {', '.join(names[:10])}{' and more' if names[10:] else ''}" if names else ""
     return (

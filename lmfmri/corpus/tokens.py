@@ -35,6 +35,10 @@ class TokenSet:
             "tokenizer", corpus=self.corpus.key, set=self.name, kind=self.kind, size=self.vocabulary
         )
 
+    @property
+    def count_key(self) -> str:
+        return make_key("tokens", of=self.tokenizer_key)
+
     def shards(self, store: Store) -> dict[str, Rows]:
         """Return the passages of each shard by its key, once the corpus has been split."""
         rows = training_rows(store, self.corpus.key, self.name)
@@ -44,13 +48,21 @@ class TokenSet:
         return dict(zip(keys, groups, strict=True))
 
     def tokenizer(self, store: Store) -> Tokenizer:
-        tokenizer = Tokenizer.from_file(str(store.path(self.tokenizer_key)))
+        tokenizer = Tokenizer.from_file(str(store.path(self.tokenizer_key, "tokenizer.json")))
         tokenizer.encode_special_tokens = True  # "[MASK]" in a book is only text
         return tokenizer
 
     def stream(self, store: Store) -> "TokenStream":
         dtype = _id_type(self.tokenizer(store))
-        return TokenStream([np.memmap(store.path(key), dtype, "r") for key in self.shards(store)])
+        paths = store.place.map(lambda key: store.path(key, "ids"), self.shards(store))
+        return TokenStream([np.memmap(path, dtype, "r") for path in paths])
+
+    def n_tokens(self, store: Store) -> int:
+        """Count the tokens once they are stored, without fetching them."""
+        if not store.has(self.count_key):
+            n_bytes = sum(store.place.map(store.size, self.shards(store)))
+            store.write_json(self.count_key, n_bytes // _id_type(self.tokenizer(store))().itemsize)
+        return int(store.read_json(self.count_key))
 
     def validation(self, store: Store) -> "TokenStream":
         texts = held_out_texts(store, self.corpus.key, "validation")
@@ -86,12 +98,12 @@ def prepare_tokenizer(store: Store, tokens: TokenSet) -> None:
 
     tokenizer = train_tokenizer(tokens.kind, tokens.vocabulary, texts)
     with store.publish(tokens.tokenizer_key) as draft:
-        tokenizer.save(str(draft))
+        tokenizer.save(str(draft / "tokenizer.json"))
 
 
 def prepare_shard(store: Store, tokens: TokenSet, key: str, rows: Rows) -> None:
     texts = read_passages(store, tokens.corpus.part_keys, rows)
-    with store.publish(key) as draft, draft.open("wb") as out:
+    with store.publish(key) as draft, (draft / "ids").open("wb") as out:
         out.writelines(ids.data for ids in encode(tokens.tokenizer(store), tokens.kind, texts))
 
 

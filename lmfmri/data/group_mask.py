@@ -23,12 +23,19 @@ def with_group_mask(store: Store, study: Study) -> Study:
     if study.masked or study.grid.kind != "volume":
         return study
     count = np.zeros(study.grid.size, dtype=np.int64)
+    unreadable = []
     for files in study.bold.values():
         key = make_key("presence", files=store.fingerprint(files), grid=study.grid.to_json())
         if not store.has(key):
-            store.write_arrays(key, {"present": np.packbits(_presence(files, study.grid))})
+            try:
+                store.write_arrays(key, {"present": np.packbits(_presence(files, study.grid))})
+            except InputError as error:  # the subject is named when it fails to be prepared
+                unreadable.append(error)
+                continue
         count += np.unpackbits(store.read_arrays(key)["present"], count=len(count))
-    channels = np.flatnonzero(2 * count >= len(study.bold))
+    if len(unreadable) == len(study.bold):
+        raise unreadable[0]
+    channels = np.flatnonzero(2 * count >= len(study.bold) - len(unreadable))
     if not channels.size:
         raise InputError(f"{study.path}: no voxel is present in half of the subjects.")
     note = f"The group mask has {len(channels):,} voxels, present in at least half of the subjects."

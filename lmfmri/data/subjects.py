@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ class Shard:
     subject_key: str
     start: int
     stop: int
+
+    @cached_property
+    def name(self) -> str:
+        """A subject's key holds the folds."""
+        return f"{self.subject_key.partition('/')[2]}-{self.start}-{self.stop}"
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,6 @@ def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
     voxels = np.flatnonzero(varying)
     counts = {"n_constant": int((finite & ~varying).sum()), "n_not_finite": int((~finite).sum())}
     with store.publish(key) as draft:
-        draft.mkdir()
         series = np.empty((len(voxels), sum(map(len, cleaned))), dtype=np.float32)
         np.concatenate([fold.T[voxels] for fold in cleaned], axis=1, out=series)
         np.save(draft / "bold.npy", series)
@@ -122,16 +127,10 @@ def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
 
 
 def load_subject(store: Store, name: str, key: str) -> Subject:
-    voxels = np.load(store.path(f"{key}/voxels.npy"))
-    return Subject(name, key, voxels, **store.read_json(f"{key}/left_out.json"))
+    voxels = np.load(store.path(key, "voxels.npy"))
+    return Subject(name, key, voxels, **json.loads(store.path(key, "left_out.json").read_bytes()))
 
 
 def map_subject(store: Store, key: str) -> NDArray[np.float32]:
     """Map a subject from disk as (voxels, scans), the folds end to end."""
-    return np.asarray(np.load(store.path(f"{key}/bold.npy"), mmap_mode="r"))
-
-
-def map_shard(store: Store, shard: Shard, n_scans: list[int]) -> list[NDArray[np.float32]]:
-    """Map a shard from disk, as one (scans, voxels) view per fold."""
-    series = map_subject(store, shard.subject_key)
-    return np.split(series[shard.start : shard.stop].T, np.cumsum(n_scans)[:-1])
+    return np.asarray(np.load(store.path(key, "bold.npy"), mmap_mode="r"))

@@ -1,7 +1,8 @@
 """Long and wide tables of trials, brought to one layout."""
 
+import unicodedata
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas
@@ -69,6 +70,8 @@ def _read_roles(table: Table) -> pandas.DataFrame:
     roles = pandas.DataFrame(index=range(len(table.lines)))
     for role in table.columns.keys() & {*_LABELS, *_TEXTS}:
         codes, names = pandas.factorize(np.array(table.columns[role], dtype=object))
+        form: Any = "NFKC" if role in _LABELS else "NFC"
+        names = [" ".join(unicodedata.normalize(form, name).split()) for name in names]
         gaps = MISSING if role in _LABELS else {""}
         first: dict[str, str] = {}
         if role in ("component", "word_class"):  # "n400" is "N400"

@@ -42,8 +42,8 @@ def fit_key(design: Design, *, compared: bool) -> str:
 
 
 def read_fit(store: Store, key: str) -> Fit:
-    arrays = store.read_arrays(f"{key}/arrays.npz")
-    return Fit(key, arrays=arrays, **store.read_json(f"{key}/fit.json"))
+    with np.load(store.path(key, "arrays.npz")) as arrays:
+        return Fit(key, arrays=dict(arrays), **json.loads(store.path(key, "fit.json").read_bytes()))
 
 
 def write_fit(store: Store, design: Design, threads: int = 1, *, compared: bool = True) -> None:
@@ -75,7 +75,6 @@ def write_fit(store: Store, design: Design, threads: int = 1, *, compared: bool 
     levels = {name: design.levels[name] for name in ("component", "word_class")}
     record = {"levels": levels, "converged": converged, "divergences": found.divergences}
     with store.publish(fit_key(design, compared=compared)) as draft:
-        draft.mkdir()
         posterior.trace.to_netcdf(str(draft / "trace.nc"), compress=False)
         np.savez(draft / "arrays.npz", allow_pickle=False, **arrays)
         (draft / "fit.json").write_text(json.dumps(record))

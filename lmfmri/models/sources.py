@@ -22,19 +22,27 @@ _WEIGHTS = ["model*.safetensors"]
 
 @dataclass(frozen=True)
 class Source:
-    """All that is needed to load a model. `key` changes with its weights and tokenizer."""
+    """All that is needed to load a model. `key` changes with its weights and tokenizer.
+
+    It lies at `path`, as the `files` on the driver's disk, or in the store as `checkpoint`.
+    """
 
     key: str
     family: str
     trained: bool
     path: Path | None = None
     untrained_seed: int | None = None
+    files: tuple[Path, ...] = ()
+    checkpoint: str | None = None
 
-    @property
-    def n_bytes(self) -> int:
-        """The size of the weights on disk."""
-        files = self.path.glob(_WEIGHTS[0]) if self.path else []
-        return sum(file.stat().st_size for file in files)
+    @classmethod
+    def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> "Source":
+        return cls(make_key("model", checkpoint=key), family, trained, checkpoint=key)
+
+    def n_bytes(self, store: Store) -> int:
+        if self.checkpoint:
+            return store.size(self.checkpoint)
+        return sum(file.stat().st_size for file in self.files)
 
     def load(self, device: str = "auto") -> Model:
         if self.path is None:
@@ -90,7 +98,7 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str]) -> Source:
     else:
         files = sorted({file for pattern in patterns for file in path.glob(pattern)})
     key = make_key("model", files=fingerprint(files), untrained_seed=seed)
-    return Source(key, family, trained and seed is None, path, seed)
+    return Source(key, family, trained and seed is None, path, seed, tuple(files))
 
 
 def _describe(name: str, path: Path) -> tuple[str, bool]:

@@ -34,15 +34,17 @@ class Analysis:
 
     def save(self, store: Store, listed: list[str], failed: list[str]) -> None:
         """Make this the latest, with the models that its sweep scored and those that failed."""
-        record = vars(self) | {"listed": listed, "failed": failed}
+        before = store.read_json(LATEST)["listed"] if store.has(LATEST) else {}
+        names = list(dict.fromkeys(before.get(self.name, []) + listed))
+        record = vars(self) | {"listed": before | {self.name: names}, "failed": failed}
         record["grid"], record["statistics"] = self.grid.to_json(), self.statistics.model_dump()
         record["channels"] = self.channels.tolist()
         record["regions"] = {name: voxels.tolist() for name, voxels in self.regions.items()}
         store.write_json(LATEST, record)
 
 
-def load_latest(store: Store) -> tuple[Analysis, list[str], list[str]]:
-    """Return the latest analysis, the models that its sweep scored, and those that failed."""
+def load_latest(store: Store) -> tuple[Analysis, dict[str, list[str]], list[str]]:
+    """Return the latest analysis, the models that each sweep scored, and those that failed."""
     record = store.read_json(LATEST)
     listed, failed = record.pop("listed"), record.pop("failed")
     record["grid"] = Grid.from_json(record["grid"])

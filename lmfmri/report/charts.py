@@ -66,7 +66,7 @@ def distributions(values: Mapping[str, tuple[Result, Array]], label: str) -> Fig
 
 
 def convergence(results: Sequence[Result]) -> Figure | None:
-    panels = _by_family([result for result in results if result.curves])
+    panels = _by_family([result for result in results if result.curves.get("train_loss", [])[1:]])
     if not panels:
         return None
     figure, row = _panels(panels)

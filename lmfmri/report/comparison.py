@@ -40,6 +40,10 @@ class Comparison:
     def main(self) -> str:
         return next(iter(self.fits))
 
+    @property
+    def keys(self) -> list[str]:
+        return [key for each in (*self.fits.values(), self.subsets) for key in each.values()]
+
     def read(self, store: Store, model: str | None = None) -> dict[str, Fit]:
         return {name: read_fit(store, key) for name, key in self.fits[model or self.main].items()}
 

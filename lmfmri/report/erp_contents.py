@@ -83,7 +83,7 @@ def add_comparison(page: Page, store: Store, comparison: Comparison) -> None:
             if fit.converged:
                 path = page.out / "traces" / model / f"{folder_name(name)}.nc"
                 with replacing(path) as draft:
-                    shutil.copyfile(store.path(f"{fit.key}/trace.nc"), draft)
+                    shutil.copyfile(store.path(fit.key, "trace.nc"), draft)
                 page.written.append(path)
             else:
                 page.notes.append(

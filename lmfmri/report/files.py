@@ -16,12 +16,16 @@ from lmfmri.store import Store
 
 def write_scores(out: Path, store: Store, results: list[Result]) -> None:
     """Write one row per model and subject."""
+    folders = {
+        r.model: store.address(r.checkpoint) if r.checkpoint and store.has(r.checkpoint) else None
+        for r in results
+    }
     rows = [
         {"model": result.model, **subject, "family": result.family, "trained": result.trained}
         | {"share_of_ceiling": result.share_of_ceiling(subject["brain_score"])}
         | result.metrics
         | {"step": result.step, "simulated": result.simulated}
-        | {"checkpoint": result.checkpoint and str(store.path(result.checkpoint))}
+        | {"checkpoint": folders[result.model]}
         for result in results
         for subject in result.subjects
     ]

@@ -30,9 +30,9 @@ class Run:
 
 
 def describe_runs(
-    store: Store, results: list[Result], listed: list[str], comparison: Comparison | None
+    store: Store, results: list[Result], comparison: Comparison | None
 ) -> tuple[list[Run], list[Run]]:
-    """Return the runs of the `listed` results, and those of the comparison, each best first.
+    """Return the runs of the results, and those of the comparison, each best first.
 
     A model that has both kinds of result, from the same weights, has one run in both lists.
     """
@@ -55,7 +55,7 @@ def describe_runs(
                 label = re.sub(r"[@+=]", "_", folder_name(row["component"]))
                 figures = {f"effect_{label}": row["mean"], f"effect_sd_{label}": row["sd"]}
                 compared[row["predictor"]].add({prefix + k: v for k, v in figures.items()})
-    return [run for name, run in scored.items() if name in listed], list(compared.values())
+    return list(scored.values()), list(compared.values())
 
 
 def _model_run(model: Description) -> Run:

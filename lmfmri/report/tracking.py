@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from lmfmri.drafts import replacing
+from lmfmri.errors import TrackingError
 from lmfmri.report.runs import Run
 from lmfmri.store import Store
 
@@ -33,15 +35,31 @@ _STORE, _MODEL, _CONTENT = "lmfmri.store", "lmfmri.model", "lmfmri.content"
 def local_uri(out: Path) -> str:
     """Name the folder's database, which is made if need be.
 
-    MLflow keeps one connection per URI for the life of a process, even to a deleted file. So the
-    file's inode rides in the timeout's decimals, and a new file gets a new connection.
+    Its tables are made in a draft, since MLflow cannot finish a migration that was interrupted.
     """
-    (database := out.resolve() / "mlflow.db").open("a").close()
-    return f"sqlite:///{quote(str(database))}?timeout=30.{database.stat().st_ino}"
+    if not (database := out.resolve() / "mlflow.db").exists():
+        with replacing(database) as draft:
+            draft.write_bytes(b"")
+            open_client(_uri(draft, time.time_ns())).search_experiments()
+    return _uri(database, database.stat().st_ino)
+
+
+def _uri(database: Path, identity: int) -> str:
+    """MLflow keeps one connection per URI, even to a deleted file, so the URI tells files apart."""
+    return f"sqlite:///{quote(str(database))}?timeout=30.{identity}"
+
+
+def database_state(out: Path) -> list[int] | None:
+    """What changes whenever the folder's database does; None if it is absent or unused."""
+    if os.environ.get("MLFLOW_TRACKING_URI") or not (out / "mlflow.db").exists():
+        return None
+    stat = (out / "mlflow.db").stat()
+    return [stat.st_ino, stat.st_size, stat.st_mtime_ns]
 
 
 def open_client(uri: str) -> Any:
     os.environ.update(QUIET_MLFLOW)  # read when MLflow is imported
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own seven take minutes
     from mlflow import MlflowClient
 
     logging.getLogger("mlflow").setLevel(logging.WARNING)
@@ -51,26 +69,51 @@ def open_client(uri: str) -> Any:
 def log_runs(
     out: Path,
     store: Store,
-    name: str,
-    runs: list[Run],
+    experiments: dict[str, list[Run]],
     artifacts: Callable[[str], list[Path]],
     report_key: str,
 ) -> None:
-    """Bring the experiment `name` up to date.
+    """Bring the experiments up to date.
 
     A run whose result has changed is replaced. Its artifacts are renewed with each new report.
     """
     remote = os.environ.get("MLFLOW_TRACKING_URI")
-    client = open_client(remote or local_uri(out))
+    try:
+        client = open_client(remote or local_uri(out))
+        for name, runs in experiments.items():
+            location = None if remote else (out.resolve() / "artifacts").as_uri()
+            _log_experiment(
+                client, _experiment(client, name, location), store, runs, artifacts, report_key
+            )
+    except Exception as error:  # MLflow lets its database's and its server's errors through
+        remedy = (
+            "When it is back" if remote else f"If {out / 'mlflow.db'} is damaged, delete it; then"
+        )
+        raise TrackingError(
+            f"The results are stored, but MLflow could not be written ({str(error)[:300]}). "
+            f"{remedy} run the sweep again, or `lmfmri report`."
+        ) from error
+
+
+def _experiment(client: Any, name: str, location: str | None) -> Any:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
-        location = None if remote else (out.resolve() / "artifacts").as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}
         tags[f"mlflow.sharedViewState.{VIEW}"] = json.dumps(_VIEW_STATE)
         experiment = client.get_experiment(client.create_experiment(name, location, tags))
     elif experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
+    return experiment
 
+
+def _log_experiment(
+    client: Any,
+    experiment: Any,
+    store: Store,
+    runs: list[Run],
+    artifacts: Callable[[str], list[Path]],
+    report_key: str,
+) -> None:
     ours = f"tags.`{_STORE}` = '{store.id}'"
     found = client.search_runs([experiment.experiment_id], ours, max_results=50_000)
     logged = {each.data.tags[_MODEL]: each for each in found}

@@ -1,25 +1,29 @@
 """Every view of an output folder, rebuilt from its store alone."""
 
+import fcntl
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from lmfmri.drafts import replacing
 from lmfmri.errors import InputError
 from lmfmri.report.analysis import LATEST, Analysis, load_latest
 from lmfmri.report.comparison import COMPARISON, Comparison, load_comparison
 from lmfmri.report.contrasts import Contrast, find_contrasts
 from lmfmri.report.files import folder_name, write_scores
 from lmfmri.report.results import Result, load_results
-from lmfmri.report.runs import Run, describe_runs
-from lmfmri.report.tracking import log_runs
+from lmfmri.report.runs import describe_runs
+from lmfmri.report.tracking import database_state, log_runs
 from lmfmri.stats.group import Statistics
 from lmfmri.store import Store, make_key
+from lmfmri.store.places import split_output
 from lmfmri.terminal import note, progress
 
 Files = dict[str, list[str]]  # each file of the report, and the models that a figure shows
 
-_WRITTEN = "written.json"  # what the last report was made from, and the files that it made
+_WRITTEN = ".written.json"  # what the last report was made from, and the files that it made
 
 
 @dataclass(frozen=True)
@@ -28,25 +32,37 @@ class _Scores:
 
     analysis: Analysis | None = None
     results: list[Result] = field(default_factory=list)
-    listed: list[str] = field(default_factory=list)
+    listed: dict[str, list[str]] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
     contrasts: list[Contrast] = field(default_factory=list)
 
 
-def rebuild_views(out: Path, statistics: dict[str, Any]) -> Path:
-    if not any((out / "store" / name).is_file() for name in (LATEST, COMPARISON)):
+def rebuild_views(out: str | Path, statistics: dict[str, Any], *, force: bool = True) -> Path:
+    folder, address = split_output(out)
+    store = Store(address, create=False)
+    if not (store.has(LATEST) or store.has(COMPARISON)):
         raise InputError(f"{out} holds no results. Give the --out folder of a finished sweep.")
-    write_views(out, Store(out / "store"), statistics, force=True)
-    note(f"The report is {out / 'report.html'}.")
-    return out / "report.html"
+    write_views(folder, store, statistics, force=force)
+    note(f"The report is {folder / 'report.html'}.")
+    return folder / "report.html"
 
 
 def write_views(
     out: Path, store: Store, statistics: dict[str, Any] | None = None, *, force: bool = False
 ) -> list[Result]:
-    """Return the brain scores shown."""
-    scores = _load_scores(store, statistics or {}) if store.has(LATEST) else _Scores()
+    """Return the brain scores shown. A second writer of the same folder waits its turn."""
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _write_views(out, store, statistics or {}, force)
+
+
+def _write_views(out: Path, store: Store, statistics: dict[str, Any], force: bool) -> list[Result]:
+    scores = _load_scores(store, statistics) if store.has(LATEST) else _Scores()
     comparison = load_comparison(store) if store.has(COMPARISON) else None
+    if comparison and store.missing(comparison.keys):
+        note(f"The ERP comparison of {comparison.name} is not shown. Run that again.")
+        comparison = None
     if scores.results:
         write_scores(out, store, scores.results)
     records = [store.read_json(name) for name in (LATEST, COMPARISON) if store.has(name)]
@@ -55,7 +71,9 @@ def write_views(
         of=json.dumps([records, [asdict(result) for result in scores.results]]),
         statistics=scores.analysis and scores.analysis.statistics.model_dump(),
     )
-    before = store.read_json(_WRITTEN) if store.has(_WRITTEN) else {"key": None, "files": {}}
+    before: dict[str, Any] = {"key": None, "files": {}}
+    with suppress(FileNotFoundError, ValueError):
+        before |= json.loads((out / _WRITTEN).read_bytes())
     files: Files = before["files"]
     if force or before["key"] != key or not all((out / name).exists() for name in files):
         with progress("Writing the report", 1):
@@ -63,20 +81,40 @@ def write_views(
         for stale in (out / name for name in before["files"].keys() - files.keys()):
             if stale.resolve().is_relative_to(out.resolve()):
                 stale.unlink(missing_ok=True)
-        store.write_json(_WRITTEN, {"key": key, "files": files})
+        before = _remember(out, {"key": key, "files": files})
+    if (state := database_state(out)) is None or state != before.get("database"):
+        _log(out, store, scores, comparison, files, key)
+        _remember(out, before | {"database": database_state(out)})
+    return scores.results
 
+
+def _remember(out: Path, written: dict[str, Any]) -> dict[str, Any]:
+    with replacing(out / _WRITTEN) as draft:
+        draft.write_text(json.dumps(written))
+    return written
+
+
+def _log(
+    out: Path, store: Store, scores: _Scores, comparison: Comparison | None, files: Files, key: str
+) -> None:
     def artifacts(model: str) -> list[Path]:
         own_map = f"maps/{folder_name(model)}/mean_r"
         return [out / n for n, models in files.items() if model in models or n.startswith(own_map)]
 
-    experiments: dict[str, dict[str, Run]] = {}
-    both = describe_runs(store, scores.results, scores.listed, comparison)
-    for record, runs in zip((scores.analysis, comparison), both, strict=True):
-        if record:
-            experiments.setdefault(record.name, {}).update({run.name: run for run in runs})
-    for name, by_name in experiments.items():
-        log_runs(out, store, name, list(by_name.values()), artifacts, key)
-    return scores.results
+    scored, compared = describe_runs(store, scores.results, comparison)
+    experiments = {
+        name: {run.name: run for run in scored if run.name in models}
+        for name, models in scores.listed.items()
+    }
+    if comparison:
+        experiments.setdefault(comparison.name, {}).update({run.name: run for run in compared})
+    log_runs(
+        out,
+        store,
+        {n: list(runs.values()) for n, runs in experiments.items() if runs},
+        artifacts,
+        key,
+    )
 
 
 def _load_scores(store: Store, statistics: dict[str, Any]) -> _Scores:
@@ -85,6 +123,9 @@ def _load_scores(store: Store, statistics: dict[str, Any]) -> _Scores:
     settings = dict(analysis.statistics) | {"contrasts": planned} | statistics
     analysis = replace(analysis, statistics=Statistics(**settings))
     stored = [result for result in load_results(store) if result.model not in failed]
+    if lost := [result.model for result in stored if not store.has(result.summary)]:
+        note(f"Not listed until they are scored again: {', '.join(lost)}.")
+        stored = [result for result in stored if result.model not in lost]
     results = [result for result in stored if result.analysis == analysis.key]
     contrasts = find_contrasts(results, analysis.statistics.contrasts)
     if outdated := [result.model for result in stored if result.analysis != analysis.key]:
@@ -102,7 +143,7 @@ def _write_report(out: Path, store: Store, scores: _Scores, comparison: Comparis
 
     page = Page(out, notes=[f"These failed: {', '.join(scores.failed)}."] * bool(scores.failed))
     with matplotlib.rc_context(STYLE):
-        if scores.analysis:
+        if scores.analysis and scores.results:
             from lmfmri.report.contents import Contents
 
             Contents(page, store, scores.analysis, scores.results).write(scores.contrasts)

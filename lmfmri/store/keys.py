@@ -15,6 +15,7 @@ CODE_VERSIONS = {
     "erp": 1,
     "files": 1,
     "gram": 1,
+    "input": 1,
     "loss": 1,
     "model": 1,
     "pairs": 1,

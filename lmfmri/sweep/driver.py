@@ -1,86 +1,157 @@
 """The driver: compute the keys that the store lacks, then rebuild the views."""
 
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from lmfmri.actors.features import extract
 from lmfmri.actors.runtime import Runtime
-from lmfmri.actors.scoring import score_shards
-from lmfmri.data.subjects import Subject
-from lmfmri.errors import IncompleteSweepError, InputError
+from lmfmri.errors import DamagedEntryError, IncompleteSweepError, InputError, LmfmriError
 from lmfmri.report.comparison import Comparison
 from lmfmri.report.ranking import print_comparison, print_ranking
 from lmfmri.report.results import Result
 from lmfmri.report.views import write_views
+from lmfmri.store.lease import hold
+from lmfmri.store.places import split_output
+from lmfmri.sweep.dry_run import print_plan
 from lmfmri.sweep.entries import Entry, describe, ngram_entry, trained_entry, untrained_entry
 from lmfmri.sweep.erp import compare
-from lmfmri.sweep.plan import Plan, Scoring, open_plan
+from lmfmri.sweep.evaluation import Evaluation
+from lmfmri.sweep.ledger import Ledger
+from lmfmri.sweep.plan import PRECISION, Plan, Scoring, make_plan, open_store, read_inputs
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
 from lmfmri.sweep.provenance import describe_analysis
 from lmfmri.sweep.settings import Sweep
-from lmfmri.sweep.summary import grid_warning, make_result
-from lmfmri.sweep.voxels import VoxelSet, choose_voxels
+from lmfmri.sweep.summary import Brains, grid_warning, make_result
+from lmfmri.sweep.voxels import choose_voxels
 from lmfmri.terminal import note
 
-# Loading and running a model takes about this many times the size of its weights.
-_MODEL_MEMORY_FACTOR = 3
+_COMPARISON = "the ERP comparison"
 
 
-def run_sweep(sweep: Sweep, out: Path) -> list[Result]:
-    """Return the folder's results, best first. Raises after writing them if any model failed."""
-    plan = open_plan(sweep, out)
-    store, scoring, failures = plan.store, plan.scoring, dict[str, str]()
-    fresh, results = [], []
+def show_plan(sweep: Sweep, out: str | Path) -> None:
+    inputs, store = read_inputs(sweep), open_store(split_output(out)[1])
     with Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
-        if scoring:
-            subjects = prepare_subjects(runtime, store, scoring.study, scoring.subject_keys)
-            voxels = choose_voxels(runtime, scoring, subjects)
-        if plan.corpus:
-            prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts)
-        entries = [Entry(name, {0: source}) for name, source in plan.sources.items()]
-        entries += _train(runtime, plan, failures)
-        entries = _extract(runtime, plan, entries, failures)
-        if scoring:
-            entries = _score(runtime, scoring, subjects, entries, failures)
-            fresh = _save_results(scoring, subjects, voxels, entries, failures)
-        comparison = _compare(runtime, plan, entries, failures)
+        plan = make_plan(sweep, store, runtime, *inputs)
+        print_plan(plan, runtime.capacity() if runtime.attached else None)
 
-    if fresh or comparison:
-        results = write_views(out, store)
-        if scoring and fresh:
-            for text in grid_warning(scoring, fresh):
-                note(text)
-            print_ranking(results)
-        if comparison:
-            print_comparison(store, comparison)
-        note(f"The report is {out / 'report.html'}. Compare runs with: lmfmri ui {out}")
-    if failures:
-        causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
-        raise IncompleteSweepError(f"{len(failures)} of the sweep's models failed:{causes}")
+
+def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
+    """Return the output's results, best first. Raises after writing them if anything failed."""
+    folder, address = split_output(out)
+    inputs, store, mended = read_inputs(sweep), open_store(address), set[str]()
+    with hold(store), Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
+        while True:
+            ledger = Ledger(store, sweep.name)
+            try:
+                results = _run(runtime, make_plan(sweep, store, runtime, *inputs), ledger, folder)
+                break
+            except (LmfmriError, OSError) as error:
+                if not isinstance(error, DamagedEntryError) or error.key in mended:
+                    ledger.error = str(error)
+                    raise
+                mended.add(error.key)
+                note(f"The stored {error.key} was damaged, and is computed again.")
+            finally:
+                with suppress(OSError):
+                    ledger.save()
+    if ledger.failures:
+        causes = "".join(f"\n  {name}: {cause}" for name, cause in ledger.failures.items())
+        raise IncompleteSweepError(f"{len(ledger.failures)} of the sweep's parts failed:{causes}")
     return results
 
 
-def _save_results(
-    scoring: Scoring,
-    subjects: list[Subject],
-    voxels: VoxelSet,
-    entries: list[Entry],
-    failures: dict[str, str],
-) -> list[Result]:
-    analysis, fresh = describe_analysis(scoring, subjects, voxels), []
+def _run(runtime: Runtime, plan: Plan, ledger: Ledger, folder: Path) -> list[Result]:
+    store = plan.store
+    ledger.expect(dict.fromkeys(plan.sweep.model_names + [_COMPARISON] * bool(plan.trials)))
+    brains = _prepare_brains(runtime, plan.scoring, ledger) if plan.scoring else None
+    with closing(Evaluation(runtime, plan, brains, ledger)) as evaluation:
+        entries = [Entry(name, {0: source}) for name, source in plan.sources.items()]
+        evaluation.expect(entries)
+        entries = evaluation.complete(entries + _train(runtime, plan, evaluation, ledger))
+    fresh = _save_results(brains, entries, ledger.failures) if brains else []
+    comparison = _compare(runtime, plan, entries, ledger)
+    if not (fresh or comparison):
+        return []
+    results = write_views(folder, store)
+    if brains and fresh:
+        for text in grid_warning(brains.plan, fresh):
+            note(text)
+        print_ranking(results)
+    if comparison:
+        print_comparison(store, comparison)
+    note(f"The report is {folder / 'report.html'}. Compare runs with: lmfmri ui {folder}")
+    return results
+
+
+def _prepare_brains(runtime: Runtime, plan: Scoring, ledger: Ledger) -> Brains:
+    items = {f"subject {name}": [key] for name, key in plan.subject_keys.items()}
+    ledger.expect(items)
+    with ledger.working(items, "preparing"):
+        subjects = prepare_subjects(
+            runtime, plan.store, plan.study, plan.subject_keys, ledger.failures
+        )
+    return Brains(plan, subjects, choose_voxels(runtime, plan, subjects))
+
+
+def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger) -> list[Entry]:
+    store, sweep, failures = plan.store, plan.sweep, ledger.failures
+    if plan.corpus is None:
+        return []
+    if plan.auto_precision and not store.has(PRECISION):
+        store.write_json(PRECISION, plan.auto_precision)
+    prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts)
+    prepare_tokens(runtime, store, [j.tokens for j in plan.jobs] + [n.tokens for n in plan.ngrams])
+    errors = runtime.run(
+        "Counting {n} n-grams", store, {n.key: partial(n.fit, store) for n in plan.ngrams}
+    )
+    failures |= {job.settings.name: errors[job.key] for job in plan.ngrams if job.key in errors}
+    entries = [ngram_entry(job) for job in plan.ngrams if job.key not in errors]
+
+    work = {
+        job.key: (job, plan.steps(job))
+        for job in plan.jobs
+        if job.read_history(store).diverged_at is None and not plan.is_trained(job)
+    }
+    if work:
+        planned = [trained_entry(store, job, plan.steps(job)) for job in plan.jobs]
+        evaluation.expect(
+            entries + planned + [untrained_entry(j) for j in plan.jobs if sweep.untrained]
+        )
+        runtime.start()
+        from lmfmri.sweep.trials import run_trials
+
+        errors = run_trials(runtime, store, work, sweep, evaluation)
+
+    for job in plan.jobs:
+        if (step := job.read_history(store).diverged_at) is not None:
+            failures[job.settings.name] = f"It diverged at step {step}. Lower its learning_rate."
+        elif job.key in errors:
+            failures[job.settings.name] = errors[job.key]
+        else:
+            entries.append(trained_entry(store, job, plan.steps(job)))
+            if entries[-1].params["stopped_early"]:
+                note(f"{job.settings.name} was stopped early, at step {entries[-1].step}.")
+        if sweep.untrained and store.has(job.checkpoint_key(0)):
+            entries.append(untrained_entry(job))
+    evaluation.expect(entries)
+    return entries
+
+
+def _save_results(brains: Brains, entries: list[Entry], failures: dict[str, str]) -> list[Result]:
+    analysis, fresh = describe_analysis(brains.plan, brains.subjects, brains.voxels), []
     for entry in entries:
         try:
-            fresh.append(make_result(scoring, subjects, voxels, analysis.key, entry))
-            fresh[-1].save(scoring.store)
+            fresh.append(make_result(brains, analysis.key, entry))
+            fresh[-1].save(brains.plan.store)
         except InputError as error:
             failures[entry.name] = str(error)
     if fresh:
-        analysis.save(scoring.store, [result.model for result in fresh], list(failures))
+        analysis.save(brains.plan.store, [result.model for result in fresh], list(failures))
     return fresh
 
 
 def _compare(
-    runtime: Runtime, plan: Plan, entries: list[Entry], failures: dict[str, str]
+    runtime: Runtime, plan: Plan, entries: list[Entry], ledger: Ledger
 ) -> Comparison | None:
     """Compare the trials' own predictors and the surprisal of each trained, causal model."""
     store, stimulus, sweep, trials = plan.store, plan.stimulus, plan.sweep, plan.trials
@@ -94,86 +165,7 @@ def _compare(
         if not trials.predictors.shape[1]:
             raise InputError("It has no predictor, since no trained, causal model is left.")
     except InputError as error:
-        failures["The ERP comparison"] = str(error)
+        ledger.failures[_COMPARISON] = str(error)
         return None
-    return compare(runtime, store, sweep.name, sweep.erp, trials, described, failures)
-
-
-def _train(runtime: Runtime, plan: Plan, failures: dict[str, str]) -> list[Entry]:
-    store, sweep = plan.store, plan.sweep
-    prepare_tokens(runtime, store, [j.tokens for j in plan.jobs] + [n.tokens for n in plan.ngrams])
-    calls = {job.key: partial(job.fit, store) for job in plan.ngrams if not store.has(job.key)}
-    errors = runtime.run(f"Counting {len(calls)} n-grams", calls)
-    failures |= {job.settings.name: errors[job.key] for job in plan.ngrams if job.key in errors}
-    entries = [ngram_entry(store, job) for job in plan.ngrams if job.key not in errors]
-    work = {
-        job.key: (job, plan.steps(job))
-        for job in plan.jobs
-        if job.read_history(store).diverged_at is None and not plan.is_trained(job)
-    }
-    if work:
-        runtime.start()
-        from lmfmri.sweep.trials import run_trials
-
-        errors = run_trials(runtime, store, work, sweep)
-
-    for job in plan.jobs:
-        if (step := job.read_history(store).diverged_at) is not None:
-            failures[job.settings.name] = f"It diverged at step {step}. Lower its learning_rate."
-        elif job.key in errors:
-            failures[job.settings.name] = errors[job.key]
-        else:
-            entries.append(trained_entry(store, job, plan.steps(job)))
-            if entries[-1].params["stopped_early"]:
-                note(f"{job.settings.name} was stopped early, at step {entries[-1].step}.")
-        if sweep.untrained and store.has(job.checkpoint_key(0)):
-            entries.append(untrained_entry(store, job))
-    return entries
-
-
-def _extract(
-    runtime: Runtime, plan: Plan, entries: list[Entry], failures: dict[str, str]
-) -> list[Entry]:
-    store, stimulus = plan.store, plan.stimulus
-    sources = {source.key: source for entry in entries for source in entry.sources.values()}
-    missing = [source for source in sources.values() if not stimulus.is_stored(store, source)]
-    missing.sort(key=lambda source: -source.n_bytes)
-    errors = runtime.run(
-        f"Extracting features of {len(missing)} models",
-        {source.key: partial(extract, store, stimulus, source) for source in missing},
-        gpu=True,
-        memory_bytes={source.key: _MODEL_MEMORY_FACTOR * source.n_bytes for source in missing},
-    )
-    return _without_failed(entries, errors, failures)
-
-
-def _score(
-    runtime: Runtime,
-    plan: Scoring,
-    subjects: list[Subject],
-    entries: list[Entry],
-    failures: dict[str, str],
-) -> list[Entry]:
-    store, regression, resources = plan.store, plan.regression, plan.sweep.resources
-    models = {plan.stimulus.design_key(s): s.key for e in entries for s in e.sources.values()}
-    shards = list(dict.fromkeys(shard for subject in subjects for shard in subject.shards))
-    work = {
-        design: missing
-        for design in models
-        if (missing := [s for s in shards if not store.has(regression.shard_key(design, s))])
-    }
-    errors = score_shards(
-        runtime, store, regression, work, n_actors=resources.actors, memory_gb=resources.memory_gb
-    )
-    return _without_failed(entries, {models[d]: cause for d, cause in errors.items()}, failures)
-
-
-def _without_failed(
-    entries: list[Entry], errors: dict[str, str], failures: dict[str, str]
-) -> list[Entry]:
-    """Move the entries with a failed source, by its key in `errors`, to `failures`."""
-    for entry in entries:
-        for source in entry.sources.values():
-            if source.key in errors:
-                failures[entry.name] = errors[source.key]
-    return [entry for entry in entries if entry.name not in failures]
+    ledger.drop(_COMPARISON)
+    return compare(runtime, store, sweep.name, sweep.erp, trials, described, ledger)

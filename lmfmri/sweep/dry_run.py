@@ -1,35 +1,43 @@
 """What a sweep would do and need, without doing it. Sizes are estimates."""
 
-from lmfmri.actors.runtime import allowed_cpus
+from collections import Counter
+
+from lmfmri.actors.capacity import Capacity, allowed_cpus
 from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES
-from lmfmri.corpus.splits import CorpusPlan
-from lmfmri.data.subjects import load_subject
+from lmfmri.data.subjects import Shard, load_subject
 from lmfmri.models.sources import Source
 from lmfmri.sweep.entries import ngram_entry, trained_entry
 from lmfmri.sweep.plan import Plan
 from lmfmri.terminal import print_table
 from lmfmri.training.job import Job
 
+_MAX_ROWS = 200
 _BYTES_PER_TOKEN = 4.3
 _BYTES_PER_WRITTEN_NUMBER = 12  # in GloVe's text format
 _PAIR_BYTES_PER_TOKEN = 24  # GloVe's counts, which grow more slowly than this on a large corpus
 _TYPICAL_FEATURES = 13 * 768
 
 
-def print_plan(plan: Plan) -> None:
-    resources, rows = plan.sweep.resources, []
+def print_plan(plan: Plan, cluster: Capacity | None) -> None:
+    resources, rows, shards = plan.sweep.resources, [], _shards(plan)
     for job in plan.jobs:
         settings, passes = job.settings, _n_tokens(plan, job) * job.settings.epochs
         sizes = [f"{settings.n_parameters / 1e6:,.1f} M", f"{passes / 1e6:,.1f} M"]
         rows.append(
-            [settings.name, _job_state(plan, job), *sizes, f"{settings.memory_bytes / 1e9:.1f} GB"]
+            [
+                settings.name,
+                _job_state(plan, job, shards),
+                *sizes,
+                f"{settings.memory_bytes / 1e9:.1f} GB",
+            ]
         )
     for ngram in plan.ngrams:
-        sources = [ngram_entry(plan.store, ngram).source]
-        state = _model_state(plan, sources) if plan.store.has(ngram.key) else "to count"
+        sources = [ngram_entry(ngram).source]
+        state = _model_state(plan, sources, shards) if plan.store.has(ngram.key) else "to count"
         rows.append([ngram.settings.name, state, "", "", ""])
     rows += [
-        [name, _model_state(plan, [source]), "", "", ""] for name, source in plan.sources.items()
+        [name, _model_state(plan, [source], shards), "", "", ""]
+        for name, source in plan.sources.items()
     ]
 
     lines = [f"ERP trials: {plan.trials.describe()}"] if plan.trials else []
@@ -40,10 +48,13 @@ def print_plan(plan: Plan) -> None:
             f"{len(scoring.study.channels):,} voxels, {len(scoring.study.folds)} folds."
         )
     gpus = "every visible GPU" if resources.gpus is None else f"{resources.gpus} GPUs"
+    cpus = resources.cpus or allowed_cpus()
+    if cluster:
+        cpus, gpus = cluster.slots(1), f"{cluster.gpus} GPUs, with the cluster at its largest"
     share = "one GPU, if any" if resources.trial_gpus is None else f"{resources.trial_gpus:g} GPUs"
     disk = _disk(plan)
     lines += [
-        f"Resources: {resources.cpus or allowed_cpus()} CPUs and {gpus}. A trial takes "
+        f"Resources: {cpus} CPUs and {gpus}. A trial takes "
         f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor "
         f"up to {resources.memory_gb:g} GB.",
         f"Disk when finished: about {sum(disk.values()) / 1e9:,.2f} GB ("
@@ -53,48 +64,51 @@ def print_plan(plan: Plan) -> None:
     n_others = len(rows) - len(plan.jobs)
     title = f"Sweep {plan.sweep.name}: {len(plan.jobs)} trials, {n_others} other models"
     headings = ["model", "state", "parameters", "tokens seen", "memory to train"]
-    print_table(title, headings, rows, "\n".join(lines))
+    if len(rows) > _MAX_ROWS:
+        counts = ", ".join(f"{n:,} {state}" for state, n in Counter(r[1] for r in rows).items())
+        lines.insert(0, f"The first {_MAX_ROWS} are listed. In all: {counts}.")
+    print_table(title, headings, rows[:_MAX_ROWS], "\n".join(lines))
 
 
 def _is_tokenised(plan: Plan, job: Job) -> bool:
-    store = plan.store
-    return store.has(job.corpus.key) and all(map(store.has, job.tokens.shards(store)))
+    return plan.store.has(job.tokens.count_key)
 
 
-def _job_state(plan: Plan, job: Job) -> str:
+def _job_state(plan: Plan, job: Job, shards: list[Shard] | None) -> str:
     history = job.read_history(plan.store)
     if history.diverged_at is not None:
         return "diverged"
     if not _is_tokenised(plan, job) or not plan.is_trained(job):
         return "partly trained" if plan.store.has(job.state_key) else "to train"
     return _model_state(
-        plan, list(trained_entry(plan.store, job, plan.steps(job)).sources.values())
+        plan, list(trained_entry(plan.store, job, plan.steps(job)).sources.values()), shards
     )
 
 
-def _model_state(plan: Plan, sources: list[Source]) -> str:
+def _model_state(plan: Plan, sources: list[Source], shards: list[Shard] | None) -> str:
     store, scoring = plan.store, plan.scoring
-    stored = all(plan.stimulus.is_stored(store, source) for source in sources)
+    stored = not any(store.missing(plan.stimulus.keys(source)) for source in sources)
     if stored and scoring:
-        stored = all(map(store.has, scoring.subject_keys.values())) and all(
-            store.has(scoring.regression.shard_key(plan.stimulus.design_key(source), shard))
-            for name, key in scoring.subject_keys.items()
-            for shard in load_subject(store, name, key).shards
+        stored = shards is not None and not any(
+            scoring.regression.missing(store, plan.stimulus.design_key(source), shards)
             for source in sources
         )
     return "stored" if stored else "to score"
 
 
-def _source_bytes(corpus: CorpusPlan) -> tuple[int, int]:
-    sizes = [sum(file.stat().st_size for file in part.files) for part in corpus.parts]
-    return sum(sizes[: corpus.n_book_parts]), sum(sizes[corpus.n_book_parts :])
+def _shards(plan: Plan) -> list[Shard] | None:
+    """Return None while a subject is still to be prepared."""
+    keys = plan.scoring.subject_keys if plan.scoring else {}
+    if plan.store.missing(keys.values()):
+        return None
+    return [shard for pair in keys.items() for shard in load_subject(plan.store, *pair).shards]
 
 
 def _n_tokens(plan: Plan, job: Job) -> float:
     if _is_tokenised(plan, job):
-        return len(job.tokens.stream(plan.store))
+        return job.tokens.n_tokens(plan.store)
     corpus = job.corpus.settings
-    books, wikipedia = _source_bytes(job.corpus)
+    books, wikipedia = job.corpus.source_bytes
     scale = min(corpus.scale, books * (1 - 2 * corpus.held_out) / BOOK_BYTES["xlarge"])
     sizes = {name: size * scale for name, size in BOOK_BYTES.items()}
     sizes["wikipedia"] = min(wikipedia, WIKIPEDIA_BYTES * corpus.scale)
@@ -106,7 +120,7 @@ def _disk(plan: Plan) -> dict[str, float]:
     sweep = plan.sweep
     n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
     features = _TYPICAL_FEATURES * len(plan.sources)
-    text, weights = float(sum(_source_bytes(plan.corpus)) if plan.corpus else 0), 0.0
+    text, weights = float(sum(plan.corpus.source_bytes) if plan.corpus else 0), 0.0
     text += 2 * sum({job.tokens.tokenizer_key: _n_tokens(plan, job) for job in plan.jobs}.values())
     for job in plan.jobs:
         settings, size = job.settings, 4.0

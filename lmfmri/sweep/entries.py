@@ -7,7 +7,7 @@ from typing import Any
 from lmfmri.actors.features import Stimulus
 from lmfmri.models.sources import UNTRAINED, Source
 from lmfmri.report.results import Description
-from lmfmri.store import Store, make_key
+from lmfmri.store import Store
 from lmfmri.training.job import History, Job
 from lmfmri.training.ngram import NgramJob
 
@@ -20,7 +20,6 @@ class Entry:
     sources: dict[int, Source]
     params: dict[str, Any] = field(default_factory=dict)
     history: History | None = None
-    checkpoint: str | None = None
 
     @property
     def step(self) -> int:
@@ -48,8 +47,8 @@ def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
         metrics=_perplexities(store, stimulus, entry.source),
         params=entry.params,
         curves=curves,
-        step=entry.step if entry.checkpoint else None,
-        checkpoint=entry.checkpoint,
+        step=entry.step if entry.source.checkpoint else None,
+        checkpoint=entry.source.checkpoint,
     )
 
 
@@ -66,28 +65,22 @@ def _perplexities(store: Store, stimulus: Stimulus, source: Source) -> dict[str,
     }
 
 
-def ngram_entry(store: Store, job: NgramJob) -> Entry:
-    source = Source(make_key("model", checkpoint=job.key), "ngram", True, store.path(job.key))
-    params = job.settings.model_dump(exclude={"name"})
-    return Entry(job.settings.name, {1: source}, params, checkpoint=job.key)
+def ngram_entry(job: NgramJob) -> Entry:
+    source = Source.of_checkpoint(job.key, "ngram", trained=True)
+    return Entry(job.settings.name, {1: source}, job.settings.model_dump(exclude={"name"}))
 
 
 def trained_entry(store: Store, job: Job, steps: list[int]) -> Entry:
-    entry = _entry(store, job, job.settings.name, steps, job.read_history(store))
-    entry.params["stopped_early"] = entry.step < job.n_steps(store)
-    return entry
+    params = job.settings.described() | {"stopped_early": max(steps) < job.n_steps(store)}
+    sources = {step: checkpoint_source(job, step) for step in steps}
+    return Entry(job.settings.name, sources, params, job.read_history(store))
 
 
-def untrained_entry(store: Store, job: Job) -> Entry:
-    return _entry(store, job, UNTRAINED + job.settings.name, [0], None)
+def untrained_entry(job: Job) -> Entry:
+    return Entry(
+        UNTRAINED + job.settings.name, {0: checkpoint_source(job, 0)}, job.settings.described()
+    )
 
 
-def _entry(store: Store, job: Job, name: str, steps: list[int], history: History | None) -> Entry:
-    keys = {step: job.checkpoint_key(step) for step in steps}
-    sources = {
-        step: Source(
-            make_key("model", checkpoint=key), job.settings.family, step > 0, store.path(key)
-        )
-        for step, key in keys.items()
-    }
-    return Entry(name, sources, job.settings.described(), history, keys[max(steps)])
+def checkpoint_source(job: Job, step: int) -> Source:
+    return Source.of_checkpoint(job.checkpoint_key(step), job.settings.family, trained=step > 0)

@@ -16,6 +16,7 @@ from lmfmri.errors import InputError
 from lmfmri.report.comparison import Comparison, loo_rows
 from lmfmri.report.results import Description
 from lmfmri.store import Store
+from lmfmri.sweep.ledger import Ledger
 from lmfmri.sweep.provenance import library_versions
 from lmfmri.terminal import note
 
@@ -46,7 +47,7 @@ def compare(
     erp: Erp,
     trials: Trials,
     described: list[Description],
-    failures: dict[str, str],
+    ledger: Ledger,
 ) -> Comparison:
     """Fit and store the comparison. `described` are the models among the trials' predictors."""
     note(trials.describe())
@@ -57,11 +58,16 @@ def compare(
             design = make_design(trials, predictor, kind)
             keys[kind][predictor] = key = fit_key(design, compared=True)
             designs[key] = design
-    errors = fit_designs(runtime, store, designs, compared=True)
-    for model, by_predictor in keys.items():
+    labels = {
+        key: f"{p}, in the {m} ERP model" for m, each in keys.items() for p, key in each.items()
+    }
+    ledger.expect({label: [key] for key, label in labels.items()})
+    with ledger.working(labels.values()):
+        errors = fit_designs(runtime, store, designs, compared=True)
+    for by_predictor in keys.values():
         for predictor, key in list(by_predictor.items()):
             if cause := errors.get(key) or _unconverged(store, key):
-                failures[f"{predictor}, in the {model} ERP model"] = cause
+                ledger.failures[labels[key]] = cause
             if key in errors:
                 del by_predictor[predictor]
 

@@ -1,13 +1,15 @@
 """A sweep with its inputs read and checked, and its keys worked out. Nothing long happens here."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lmfmri.actors.capacity import Capacity, Node, allowed_cpus
 from lmfmri.actors.features import Stimulus
-from lmfmri.actors.runtime import allowed_cpus
+from lmfmri.actors.runtime import Runtime
 from lmfmri.actors.scoring import Regression
 from lmfmri.corpus.splits import CorpusPlan, plan_corpus
 from lmfmri.data.bold import read_labels
@@ -22,7 +24,8 @@ from lmfmri.sweep.settings import Resources, Sweep
 from lmfmri.terminal import note
 from lmfmri.training.job import Job, checkpoint_steps, decision_steps
 from lmfmri.training.ngram import NgramJob
-from lmfmri.training.settings import Training
+
+PRECISION = "precision.json"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Plan:
     ngrams: list[NgramJob]
     scoring: Scoring | None
     trials: Trials | None
+    auto_precision: str | None
 
     def steps(self, job: Job) -> list[int]:
         """Return the steps to store and score, once the job's tokens are stored."""
@@ -62,20 +66,29 @@ class Plan:
         return sorted(step for step in steps | decision_steps(n_steps) if step <= last)
 
     def is_trained(self, job: Job) -> bool:
-        return all(self.store.has(job.checkpoint_key(step)) for step in self.steps(job))
+        return not self.store.missing(map(job.checkpoint_key, self.steps(job)))
 
 
-def open_plan(sweep: Sweep, out: Path) -> Plan:
-    _check_resources(sweep.resources)
-    study, trials = load_study(sweep.study) if sweep.study else None, None
-    if sweep.erp is not None:
-        from lmfmri.sweep.erp import plan_trials
-
-        trials = plan_trials(sweep.erp, sweep.model_names)
+def open_store(address: str) -> Store:
     try:
-        store = Store(out / "store")
+        return Store(address)
     except OSError as error:
-        raise InputError(f"The output folder {out} cannot be written: {error.strerror}.") from None
+        raise InputError(f"{address} cannot be written: {error.strerror or error}") from None
+
+
+def read_inputs(sweep: Sweep) -> tuple[Study | None, Trials | None]:
+    study = load_study(sweep.study) if sweep.study else None
+    if sweep.erp is None:
+        return study, None
+    from lmfmri.sweep.erp import plan_trials
+
+    return study, plan_trials(sweep.erp, sweep.model_names)
+
+
+def make_plan(
+    sweep: Sweep, store: Store, runtime: Runtime, study: Study | None, trials: Trials | None
+) -> Plan:
+    _check_resources(sweep.resources, runtime)
     sources = {name: resolve_model(store, name) for name in sweep.named_models}
     stimulus = Stimulus(
         study.runs if study else [],
@@ -84,14 +97,21 @@ def open_plan(sweep: Sweep, out: Path) -> Plan:
         sentences=trials.sentences if trials else [],
         corrected=sweep.erp is None or sweep.erp.corrected,
     )
-    corpus, jobs, ngrams = None, [], []
+    corpus, jobs, ngrams, precision = None, [], [], None
     if sweep.corpus is not None:
         corpus = plan_corpus(store, sweep.corpus, stimulus.texts)
         stimulus = replace(stimulus, corpus_key=corpus.key)
-        jobs = [Job(_resolve_precision(each, sweep.resources), corpus) for each in sweep.trainings]
+        automatic = {
+            t.name for t in sweep.trainings if t.precision == "auto" and t.family != "glove"
+        }
+        precision = _auto_precision(store, sweep.resources, runtime) if automatic else None
+        jobs = [
+            Job(t.model_copy(update={"precision": precision}) if t.name in automatic else t, corpus)
+            for t in sweep.trainings
+        ]
         ngrams = [NgramJob(each, corpus) for each in sweep.ngrams]
     scoring = _plan_scoring(sweep, store, stimulus, study) if study else None
-    return Plan(sweep, store, stimulus, sources, corpus, jobs, ngrams, scoring, trials)
+    return Plan(sweep, store, stimulus, sources, corpus, jobs, ngrams, scoring, trials, precision)
 
 
 def _plan_scoring(sweep: Sweep, store: Store, stimulus: Stimulus, study: Study) -> Scoring:
@@ -112,16 +132,32 @@ def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:
     return chosen
 
 
-def _check_resources(resources: Resources) -> None:
-    cpus = resources.cpus or allowed_cpus()
-    if (resources.trial_cpus or 1) > cpus:
-        raise InputError(f"A trial asks for {resources.trial_cpus} CPUs, but there are {cpus}.")
+def _check_resources(resources: Resources, runtime: Runtime) -> None:
+    """Refuse a trial that no node can hold. An embedded Ray's GPUs are known once it starts."""
+    if runtime.attached:
+        check_trial_fits(resources, runtime.capacity())
+    else:
+        gpus = 1 if resources.gpus is None else resources.gpus
+        own = Node(resources.cpus or allowed_cpus(), gpus, math.inf)
+        check_trial_fits(resources, Capacity.of([own]))
 
 
-def _resolve_precision(training: Training, resources: Resources) -> Training:
-    if training.precision != "auto" or training.family == "glove":
-        return training
+def check_trial_fits(resources: Resources, capacity: Capacity) -> None:
+    cpus, gpus = resources.trial_cpus or 1, resources.trial_gpus or 0
+    if gpus and not capacity.gpus:
+        raise InputError(f"A trial asks for {gpus:g} of a GPU, but there is none.")
+    if not capacity.slots(cpus, gpus):
+        most = max(node.cpus for node in capacity.largest if node.gpus or not gpus)
+        raise InputError(f"A trial asks for {cpus} CPUs, but there are {most} on a node.")
+
+
+def _auto_precision(store: Store, resources: Resources, runtime: Runtime) -> str:
+    """A store keeps its first answer, so resuming on other hardware retrains nothing."""
+    if store.has(PRECISION):
+        return str(store.read_json(PRECISION))
+    gpu = resources.gpus != 0 and resources.trial_gpus != 0
+    if gpu and runtime.attached and runtime.capacity().gpus:
+        return "bfloat16"  # the head has no GPU to ask
     from lmfmri.compute import has_bfloat16
 
-    fast = has_bfloat16(gpu=resources.gpus != 0 and resources.trial_gpus != 0)
-    return training.model_copy(update={"precision": "bfloat16" if fast else "float32"})
+    return "bfloat16" if has_bfloat16(gpu=gpu) else "float32"

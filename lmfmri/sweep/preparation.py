@@ -1,32 +1,48 @@
 """The stages before training: subjects, the corpus and its tokens."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from lmfmri.actors.runtime import Runtime
-from lmfmri.corpus.parts import prepare_part
+from lmfmri.actors.runtime import Runtime, describe_failure, finish
+from lmfmri.corpus.parts import Part, prepare_part
 from lmfmri.corpus.splits import CorpusPlan, describe_corpus, split_corpus
 from lmfmri.corpus.tokens import TokenSet, prepare_shard, prepare_tokenizer
 from lmfmri.data.study import Study
-from lmfmri.data.subjects import Subject, load_subject, prepare_subject
-from lmfmri.errors import InputError
+from lmfmri.data.subjects import Subject, input_files, load_subject, prepare_subject
+from lmfmri.errors import InputError, LmfmriError
 from lmfmri.store import Store
-from lmfmri.terminal import note
+from lmfmri.store.inputs import Inputs, stage
+from lmfmri.terminal import note, progress
 
 
 def prepare_subjects(
-    runtime: Runtime, store: Store, study: Study, keys: dict[str, str]
+    runtime: Runtime, store: Store, study: Study, keys: dict[str, str], failures: dict[str, str]
 ) -> list[Subject]:
-    """Return the usable subjects, having said what was left out."""
+    """Return the usable subjects, having said what was left out. Unreadable ones are failures."""
+    names, size = {key: name for name, key in keys.items()}, 16 * len(study.channels)
+    size *= sum(run.n_scans for run in study.runs)
+    files = {key: input_files(study, names[key]) for key in store.missing(names)}
     calls = {
-        key: partial(prepare_subject, store, key, study, name)
-        for name, key in keys.items()
-        if not store.has(key)
+        key: partial(_prepare_subject, store, key, study, names[key], inputs)
+        for key, inputs in stage_all(store, files).items()
     }
-    size = 16 * len(study.channels) * sum(run.n_scans for run in study.runs)
-    title = f"Preparing {len(calls)} subjects"
-    runtime.require(title, calls, size)
+    errors = finish(
+        runtime.tasks("Preparing {n} subjects", store, calls, memory_bytes=lambda key: size)
+    )
+    for error in errors.values():
+        if not isinstance(error, InputError):
+            raise LmfmriError(describe_failure(error))
+        if len(errors) == len(names):
+            raise InputError(describe_failure(error))
+    failures |= {
+        f"subject {n}": describe_failure(errors[k]) for n, k in keys.items() if k in errors
+    }
 
-    subjects = [load_subject(store, name, key) for name, key in keys.items()]
+    readable = [(name, key) for name, key in keys.items() if key not in errors]
+    subjects = store.place.map(lambda pair: load_subject(store, *pair), readable)
     usable = [subject for subject in subjects if len(subject.voxels)]
     if not usable:
         raise InputError(f"{study.path}: every voxel of every subject is constant or not finite.")
@@ -47,12 +63,13 @@ def prepare_subjects(
 
 
 def prepare_corpus(runtime: Runtime, store: Store, corpus: CorpusPlan, stimuli: list[str]) -> None:
+    parts = {part.key: part for part in corpus.parts}
+    staged = stage_all(store, {key: parts[key].files for key in store.missing(parts)})
     calls = {
-        part.key: partial(prepare_part, store, part, stimuli)
-        for part in corpus.parts
-        if not store.has(part.key)
+        key: partial(_prepare_part, store, parts[key], stimuli, each)
+        for key, each in staged.items()
     }
-    runtime.require("Reading the corpus", calls)
+    runtime.require("Reading the corpus", store, calls)
     if not store.has(corpus.key):
         split_corpus(store, corpus)
     note(describe_corpus(store, corpus.key))
@@ -60,16 +77,33 @@ def prepare_corpus(runtime: Runtime, store: Store, corpus: CorpusPlan, stimuli: 
 
 def prepare_tokens(runtime: Runtime, store: Store, token_sets: list[TokenSet]) -> None:
     distinct = {tokens.tokenizer_key: tokens for tokens in token_sets}
-    calls = {
-        key: partial(prepare_tokenizer, store, tokens)
-        for key, tokens in distinct.items()
-        if not store.has(key)
-    }
-    runtime.require("Training tokenizers", calls)
+    calls = {key: partial(prepare_tokenizer, store, tokens) for key, tokens in distinct.items()}
+    runtime.require("Training tokenizers", store, calls)
     calls = {
         key: partial(prepare_shard, store, tokens, key, rows)
         for tokens in distinct.values()
         for key, rows in tokens.shards(store).items()
-        if not store.has(key)
     }
-    runtime.require("Tokenising", calls)
+    runtime.require("Tokenising", store, calls)
+
+
+def stage_all(store: Store, files: Mapping[str, Sequence[Path]]) -> dict[str, Inputs]:
+    uploads = store.remote and any(files.values())
+    with progress("Uploading inputs", len(files)) if uploads else nullcontext() as advance:
+        staged = {}
+        for key, each in files.items():
+            staged[key] = stage(store, each)
+            if advance:
+                advance(1)
+    return staged
+
+
+def _prepare_subject(store: Store, key: str, study: Study, name: str, inputs: Inputs) -> None:
+    with inputs.open(store) as moved:
+        bold = {name: [moved(file) for file in study.bold[name]]}
+        prepare_subject(store, key, replace(study, bold=bold), name)
+
+
+def _prepare_part(store: Store, part: Part, stimuli: list[str], inputs: Inputs) -> None:
+    with inputs.open(store) as moved:
+        prepare_part(store, replace(part, files=[moved(file) for file in part.files]), stimuli)

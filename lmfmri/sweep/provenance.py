@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from lmfmri.corpus.splits import corpus_report
 from lmfmri.data.subjects import Subject, input_files
 from lmfmri.report.analysis import Analysis
 from lmfmri.store import make_key
@@ -49,7 +50,7 @@ def describe_analysis(plan: Scoring, subjects: list[Subject], voxels: VoxelSet) 
         "alphas": plan.regression.alphas,
         "criterion": sweep.criterion,
         "components": voxels.components,
-        "corpus_bytes": store.read_json(f"{corpus}/report.json")["bytes"] if corpus else {},
+        "corpus_bytes": corpus_report(store, corpus)["bytes"] if corpus else {},
         "notes": study.notes,
         "versions": library_versions(_LIBRARIES),
         "hashes": hashes,

@@ -25,7 +25,7 @@ class GroupedAsha(FIFOScheduler):
         self._scheduler(trial).on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if result["step"] not in decision_steps(result["n_steps"]):
+        if "step" not in result or result["step"] not in decision_steps(result["n_steps"]):
             return self.CONTINUE
         return self._scheduler(trial).on_trial_result(tune_controller, trial, result)
 

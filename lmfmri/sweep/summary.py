@@ -1,16 +1,20 @@
 """From stored shards and losses to a model's result."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lmfmri.actors.scoring import Regression
 from lmfmri.data.subjects import Subject
 from lmfmri.errors import InputError
 from lmfmri.models.sources import Source
 from lmfmri.report.results import Result
 from lmfmri.stats.group import mean_of_known
-from lmfmri.store import make_key
+from lmfmri.store import Store, make_key
 from lmfmri.sweep.entries import Entry, describe
 from lmfmri.sweep.plan import Scoring
 from lmfmri.sweep.voxels import VoxelSet, score_in
@@ -20,11 +24,39 @@ _RESPONSIVE = 3.0
 _PILE_UP = 0.5
 
 
-def make_result(
-    plan: Scoring, subjects: list[Subject], voxels: VoxelSet, analysis: str, entry: Entry
-) -> Result:
-    store = plan.store
-    keys = {step: _summarise(plan, subjects, voxels, each) for step, each in entry.sources.items()}
+@dataclass(frozen=True)
+class Brains:
+    """A study that is ready to score against."""
+
+    plan: Scoring
+    subjects: list[Subject]
+    voxels: VoxelSet
+
+    @cached_property
+    def _key(self) -> str:
+        return make_key("summary", subjects=[s.key for s in self.subjects], voxels=self.voxels.key)
+
+    def shard_group(self, source: Source) -> str:
+        return self.plan.regression.group_key(self.plan.stimulus.design_key(source))
+
+    def summary_key(self, source: Source) -> str:
+        return make_key("summary", shards=self.shard_group(source), of=self._key)
+
+    def summariser(self, source: Source) -> Callable[[], None]:
+        keys = (self.summary_key(source), self.shard_group(source))
+        return partial(
+            _summarise,
+            self.plan.store,
+            *keys,
+            self.plan.regression,
+            self.subjects,
+            self.voxels.by_fold,
+        )
+
+
+def make_result(brains: Brains, analysis: str, entry: Entry) -> Result:
+    plan, subjects, voxels, store = brains.plan, brains.subjects, brains.voxels, brains.plan.store
+    keys = {step: brains.summary_key(source) for step, source in entry.sources.items()}
     summary = store.read_arrays(keys[entry.step])
     columns = ("brain_score", "n_voxels", "share_lowest_alpha", "share_highest_alpha")
     rows = [
@@ -84,25 +116,26 @@ def grid_warning(plan: Scoring, results: list[Result]) -> list[str]:
     ]
 
 
-def _summarise(plan: Scoring, subjects: list[Subject], voxels: VoxelSet, source: Source) -> str:
+def _summarise(
+    store: Store,
+    key: str,
+    group: str,
+    regression: Regression,
+    subjects: list[Subject],
+    by_fold: NDArray[np.bool_],
+) -> None:
     """Store each subject's brain score and map of R, reading one subject at a time."""
-    store, regression, design = plan.store, plan.regression, plan.stimulus.design_key(source)
-    shards = [[regression.shard_key(design, shard) for shard in s.shards] for s in subjects]
-    key = make_key("summary", shards=shards, voxels=voxels.key)
-    if store.has(key):
-        return key
-
     n_alphas, n_scans = len(regression.alphas), sum(f.stop - f.start for f in regression.folds)
-    maps = np.full((len(subjects), len(plan.study.channels)), np.nan, dtype=np.float32)
+    maps = np.full((len(subjects), by_fold.shape[1]), np.nan, dtype=np.float32)
     scores, sizes, shares, responsive = [], [], [], np.zeros(n_alphas, dtype=np.int64)
-    for row, (subject, keys) in enumerate(zip(subjects, shards, strict=True)):
-        stored = [store.read_arrays(shard) for shard in keys]
+    for row, subject in enumerate(subjects):
+        stored = store.place.map(store.read_arrays, [f"{group}/{s.name}" for s in subject.shards])
         fold_r, chosen = (
             np.hstack([s[name] for s in stored]) for name in ("fold_r", "fold_alpha_index")
         )
         r = maps[row, subject.voxels] = fold_r.mean(axis=0, dtype=np.float64)
-        used = voxels.by_fold[:, subject.voxels] & np.isfinite(r)
-        scores.append(score_in(voxels.by_fold, subject, np.where(used, fold_r, np.nan)))
+        used = by_fold[:, subject.voxels] & np.isfinite(r)
+        scores.append(score_in(by_fold, subject, np.where(used, fold_r, np.nan)))
         sizes.append(round(used.sum() / len(used)))
         shares.append(np.bincount(chosen[used], minlength=n_alphas) / (used.sum() or np.nan))
         strong = chosen[:, r > _RESPONSIVE / math.sqrt(n_scans)]
@@ -119,4 +152,3 @@ def _summarise(plan: Scoring, subjects: list[Subject], voxels: VoxelSet, source:
         "share_highest_alpha": [s[-1] for s in shares],
     }
     store.write_arrays(key, {**arrays, **ends})
-    return key

@@ -38,7 +38,7 @@ def count_pairs(
         np.save(folder / f"{group}.npy", pairs)
         return np.asarray(sizes)
 
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with ThreadPoolExecutor(threads) as pool:
         np.save(folder / "sizes.npy", list(pool.map(count_group, range(n_groups))))
 

@@ -62,7 +62,7 @@ class Job:
 
     def n_steps(self, store: Store) -> int:
         """Count the steps, once the tokens are stored."""
-        per_epoch = steps_per_epoch(self.settings, len(self.tokens.stream(store)))
+        per_epoch = steps_per_epoch(self.settings, self.tokens.n_tokens(store))
         return math.ceil(self.settings.epochs * per_epoch)
 
 

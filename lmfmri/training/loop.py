@@ -129,7 +129,6 @@ def _record(history: History, progress: Progress) -> None:
 
 def _export(store: Store, job: Job, learner: Learner, step: int) -> None:
     with store.publish(job.checkpoint_key(step)) as draft:
-        draft.mkdir()
         learner.export(draft)
         description = {"step": step, **job.settings.described()}
         (draft / CHECKPOINT_FILE).write_text(json.dumps(description, indent=1))

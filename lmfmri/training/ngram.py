@@ -38,7 +38,6 @@ class NgramJob:
         check_size(len(stream))
         model = KneserNey.fit(self.tokens.tokenizer(store), stream.read(0, len(stream)), order)
         with store.publish(self.key) as draft:
-            draft.mkdir()
             model.save(draft)
             description = {"family": "ngram", "step": 1, "order": order}
             (draft / CHECKPOINT_FILE).write_text(json.dumps(description))

@@ -1,0 +1,102 @@
+"""What Ray, the store and the driver cost, on SIMULATED studies. `peer` is a budget, or the solver.
+
+It needs about 7 GB of temporary disk.
+"""
+
+import argparse
+import contextlib
+import io
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from harness import report, seconds
+from paper_scale import describe_model, simulate
+
+from lmfmri import api
+from lmfmri.actors.runtime import Runtime, finish
+from lmfmri.actors.scoring import Pool
+from lmfmri.data.simulate import simulate_corpus, simulate_study
+from lmfmri.data.subjects import map_subject
+from lmfmri.encoding import nested_ridge
+from lmfmri.sweep import Corpus, Sweep, grid
+from lmfmri.sweep.entries import Entry
+from lmfmri.sweep.evaluation import Evaluation
+from lmfmri.sweep.ledger import Ledger
+from lmfmri.sweep.plan import make_plan, open_store, read_inputs
+from lmfmri.sweep.preparation import prepare_subjects
+
+_PEAK = "import resource, sys; from lmfmri import api; api.score(*sys.argv[1:]); "
+_PEAK += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+
+
+def actors_against_the_solver(folder, n_subjects):
+    """From a stored design and subjects to stored shards, the actors' start included."""
+    simulate(folder, n_subjects, 26164)
+    sweep = Sweep(study=folder / "study.yaml", models=[name := describe_model(folder)])
+    store = open_store(str(folder / "store"))
+    with Runtime() as runtime:
+        plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
+        scoring, source = plan.scoring, plan.sources[name]
+        subjects = prepare_subjects(runtime, store, scoring.study, scoring.subject_keys, {})
+        Evaluation(runtime, plan, None, Ledger(store, "")).complete([Entry(name, {0: source})])
+        shards, key = (
+            [s for each in subjects for s in each.shards],
+            plan.stimulus.design_key(source),
+        )
+        pool = Pool(runtime, store, scoring.regression, shards, n_actors=None, memory_gb=4)
+        ours, failures = seconds(finish, pool.score([key]))
+        assert not failures
+    designs = list(store.read_arrays(key).values())
+    stacked = np.vstack([map_subject(store, subject.key) for subject in subjects]).T
+    responses = np.split(stacked, np.cumsum([len(design) for design in designs])[:-1])
+    peer, scores = seconds(nested_ridge, designs, responses)
+    stored = store.read_arrays(f"{scoring.regression.group_key(key)}/{shards[0].name}")["fold_r"]
+    assert np.quantile(np.abs(stored - scores.fold_r[:, : stored.shape[1]]), 0.99) < 1e-5
+    report(f"scoring {n_subjects} subjects through actors", ours, peer, "s")
+
+
+def rerun(folder):
+    command = [sys.executable, "-m", "lmfmri", "demo", "--out", folder]
+    times = [seconds(subprocess.run, command, check=True, capture_output=True)[0] for _ in range(4)]
+    report("rerunning the finished demo", float(np.median(times[1:])), 5, "s")
+
+
+def planning(folder):
+    study, books = simulate_study(folder), simulate_corpus(folder / "books")
+    for n_models, checkpoints in ((100, 98), (5000, 0)):
+        models = grid(family="gpt2", seed=range(n_models))
+        sweep = Sweep(
+            study=study, corpus=Corpus(books=books), models=models, checkpoints=checkpoints
+        )
+        with contextlib.redirect_stdout(io.StringIO()):
+            took, _ = seconds(api.run, sweep, folder / "out", dry_run=True)
+        report(f"planning {n_models:,} trainings x {checkpoints + 2} checkpoints", took, 10, "s")
+
+
+def driver_memory(folder):
+    peaks = []
+    for n_subjects in (5, 50):
+        (own := folder / str(n_subjects)).mkdir()
+        simulate(own, n_subjects, 4000)
+        command = [sys.executable, "-c", _PEAK, own / "study.yaml", "word-rate", own / "out"]
+        peaks.append(int(subprocess.check_output(command, text=True).split()[-1]) / 1e3)
+    report("the driver's peak with 50 subjects, against 5", peaks[1], peaks[0], "MB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = {"rerun": rerun, "planning": planning, "memory": driver_memory}
+    parts["actors"] = lambda folder: actors_against_the_solver(folder, args.subjects)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--subjects", type=int, default=4)
+    args = parser.parse_args()
+    for name in args.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

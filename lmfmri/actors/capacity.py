@@ -1,0 +1,86 @@
+"""What a cluster has, or can grow to, and how to share it out."""
+
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+import yaml
+
+AUTOSCALER_CONFIG = Path("~/ray_bootstrap_config.yaml")  # `ray up` leaves it on the head
+
+
+def allowed_cpus() -> int:
+    """Count the CPUs that affinity, a container's quota and SLURM all allow."""
+    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return min(int(joblib.cpu_count()), int(slurm or sys.maxsize))
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+    memory: float
+
+    @classmethod
+    def of(cls, resources: Mapping[str, float]) -> "Node":
+        cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
+        return cls(cpus, gpus, resources.get("memory", math.inf))
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The nodes that take work: those `alive`, and those of the cluster at its largest."""
+
+    alive: list[Node]
+    largest: list[Node]
+
+    @classmethod
+    def of(cls, alive: list[Node], config: Any = None) -> "Capacity":
+        """`config` is the autoscaler's."""
+        planned: list[Node] = []
+        for name, kind in config["available_node_types"].items() if config else ():
+            count = min(kind.get("max_workers", 0), config["max_workers"])
+            planned += [Node.of(kind.get("resources", {}))] * (
+                count + (name == config["head_node_type"])
+            )
+        alive, planned = ([node for node in nodes if node.cpus] for nodes in (alive, planned))
+        return cls(alive, max(alive, planned, key=lambda nodes: sum(n.cpus for n in nodes)))
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.largest)
+
+    @property
+    def node_memory(self) -> float:
+        """The most that one task may ask for."""
+        return max(node.memory for node in self.largest)
+
+    def slots(self, cpus: float, gpus: float = 0, memory: float = 0) -> int:
+        """Count how many such tasks can run at once."""
+        return sum(
+            int(
+                min(
+                    has / need + 1e-9
+                    for has, need in zip(vars(node).values(), (cpus, gpus, memory), strict=True)
+                    if need
+                )
+            )
+            for node in self.largest
+        )
+
+    def threads(self, n_tasks: int, gpus: float = 0) -> int:
+        """Give a GPU task its GPU's share of a node; share the CPUs that exist among others."""
+        if gpus:
+            return max(1, min(int(n.cpus * gpus / n.gpus) for n in self.largest if n.gpus))
+        nodes = self.alive or self.largest[:1]
+        return max(1, min(sum(n.cpus for n in nodes) // n_tasks, *(n.cpus for n in nodes)))
+
+
+def autoscaler_config() -> Any:
+    path = AUTOSCALER_CONFIG.expanduser()
+    return yaml.safe_load(path.read_bytes()) if path.is_file() else None
