@@ -55,7 +55,7 @@ setup_commands:
   - >-
     echo 'export PATH=~/venv/bin:$PATH RAY_ADDRESS=auto RAY_USAGE_STATS_ENABLED=0
     HF_HUB_DISABLE_TELEMETRY=1 THP_MEM_ALLOC_ENABLE=1' >> ~/.lmfmri
-  - grep -qs lmfmri ~/.bashrc || echo 'source ~/.lmfmri' >> ~/.bashrc
+  - grep -qsx 'source ~/.lmfmri' ~/.bashrc || echo 'source ~/.lmfmri' >> ~/.bashrc
   - >-
     test -x ~/venv/bin/pip || (sudo apt-get -o DPkg::Lock::Timeout=600 update -qq &&
     sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv tmux &&

@@ -78,6 +78,12 @@ def test_a_damaged_entry_is_never_read_and_stops_counting_as_stored(store, spoil
         assert not store.has(key)
 
 
+def test_an_entry_cannot_lead_outside_the_store(store):
+    store.write_json("checkpoint/a", {"folder": "checkpoint/a/../../..", "files": {}})
+    with pytest.raises(DamagedEntryError):
+        store.path("checkpoint/a")
+
+
 def test_inputs_reach_a_node_with_their_names(store, tmp_path):
     (file := tmp_path / "sub-01_bold.nii.gz").write_text("scans")
     inputs = stage(store, [file])

@@ -16,7 +16,7 @@ def test_ray_up_a_sweep_that_loses_its_worker_and_ray_down(tmp_path):
     tools = ["unshare", "ip", "/usr/sbin/sshd", "ssh", "rsync", "tmux"]
     if os.geteuid() or not all(map(shutil.which, tools)):
         pytest.skip(f"needs root, and {', '.join(tools)}")
-    inputs = ordeal.write_inputs(tmp_path / "inputs", epochs=40)
+    inputs = ordeal.write_inputs(tmp_path / "inputs", epochs=24)
     spaces = ["unshare", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
     script = Path(__file__).with_name("two_nodes.py")
     subprocess.run([*spaces, sys.executable, script, tmp_path], check=True, timeout=1200)

@@ -94,9 +94,8 @@ def main(folder):
     Path("/run/hosts").write_text(
         "127.0.0.1 localhost\n" + "".join(f"{a} {n}\n" for n, a in HOSTS.items())
     )
-    shell(
-        f"ip link add bridge0 type bridge && ip addr add {LAPTOP}/24 dev bridge0 && ip link set bridge0 up"
-    )
+    shell("ip link add bridge0 type bridge && ip link set bridge0 up")
+    shell(f"ip addr add {LAPTOP}/24 dev bridge0")
     assert "default" not in shell("ip route")
     shell(f"ssh-keygen -q -t ed25519 -N '' -f {folder}/key")
     aws = LocalAws(LAPTOP)
@@ -115,6 +114,17 @@ def main(folder):
     shell(f"ray rsync-up local.yaml {folder}/inputs/ '~/lmfmri/'")
     on_head("cd lmfmri && lmfmri run ordeal.py > ~/log 2>&1; echo $? > ~/status", "--tmux")
 
+    # The autoscaler would restart a dead worker too, but only after most of this short sweep.
+    join = (
+        f"ray start --address={HOSTS['head']}:6379 --num-cpus=1 --node-ip-address={HOSTS['worker']}"
+    )
+    replacement = ["ssh", "-i", folder / "key", "-o", "StrictHostKeyChecking=no"]
+    replacement += [
+        "-o",
+        "UserKnownHostsFile=/dev/null",
+        HOSTS["worker"],
+        f"source .bashrc; {join}",
+    ]
     seen, rng, n_kills = {name: set() for name in HOSTS}, random.Random(0), 0
     status, deadline = folder / "head/home/status", time.monotonic() + 900
     while not status.exists():
@@ -126,18 +136,17 @@ def main(folder):
         victim = ["ray::ImplicitFunc.train", "ray::Scorer.score", "none"][n_kills]
         if ordeal.workers(hosts["worker"], victim):
             time.sleep(rng.uniform(0, 1))
-            for process in ordeal.workers(hosts["worker"], "ray"):  # the autoscaler restarts it
+            for process in ordeal.workers(hosts["worker"], "ray"):
                 ordeal.kill(process)
             n_kills += 1
+            subprocess.Popen(replacement, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         time.sleep(0.1)
     print((folder / "head/home/log").read_text())
     assert status.read_text().strip() == "0"
     assert "0 missing, 0 running, 0 failed" in on_head("lmfmri status $LMFMRI_RESULTS/ordeal")
 
     shell("ray down -y local.yaml")
-    ordeal.wait_for(
-        lambda: ordeal.all_gone([p for h in hosts.values() for p in ordeal.workers(h, "raylet")])
-    )
+    assert ordeal.all_gone(ordeal.workers(hosts["head"], "raylet"))  # EC2 would end the worker
     shell("lmfmri report s3://lab/ordeal")
     (folder / "seen.json").write_text(
         json.dumps({"kills": n_kills} | {n: sorted(t) for n, t in seen.items()})

@@ -111,7 +111,7 @@ class Pool:
     ) -> None:
         self._runtime, self._store, self._regression = runtime, store, regression
         self._shards, self._n_actors, self._memory_gb = shards, n_actors, memory_gb
-        self._waiting: deque[str] = deque()
+        self._waiting: deque[tuple[str, int]] = deque()  # models not begun, and their shards
         self._open: dict[str, deque[Shard]] = {}
         self._calls: dict[Any, _Call] = {}
         self._n_left = 0  # shards that no actor has been given
@@ -119,7 +119,7 @@ class Pool:
     def score(self, designs: list[str], *, frugal: bool = False) -> Steps[dict[str, str]]:
         """Score every shard that is not stored, and return the failures by design key."""
         sizes = {design: len(self._missing(design)) for design in designs}
-        self._waiting, self._open = deque(design for design in sizes if sizes[design]), {}
+        self._waiting, self._open = deque(pair for pair in sizes.items() if pair[1]), {}
         self._n_left = sum(sizes.values())
         if not self._n_left:
             return {}
@@ -198,14 +198,17 @@ class Pool:
         import ray
 
         self._open = {design: shards for design, shards in self._open.items() if shards}
-        if not self._n_left:
+        design = last.design
+        while design not in self._open and self._waiting:
+            design, expected = self._waiting.popleft()
+            # An actor of an earlier pool may have stored one more shard as it was being ended.
+            if missing := self._missing(design):
+                self._open[design] = deque(missing)
+            self._n_left += len(missing) - expected
+        if not self._open:
             ray.kill(last.actor)
             return
-        design = last.design
-        if design not in self._open and self._waiting:
-            design = self._waiting.popleft()
-            self._open[design] = deque(self._missing(design))
-        elif design not in self._open:
+        if design not in self._open:
             design = max(self._open, key=lambda each: len(self._open[each]))
         # Calls shrink towards the end, so that all actors finish together.
         size = min(_MAX_SHARDS_PER_CALL, max(1, self._n_left // (2 * len(self._calls) + 2)))

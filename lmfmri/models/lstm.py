@@ -95,4 +95,7 @@ class Lstm(WordLevel):
         """Yield the layers' outputs for (tokens, sequences), a few tokens at a time."""
         state = self.network.zero_state(ids.shape[1])
         for chunk in ids.to(self.device).split(_CHUNK_TOKENS // ids.shape[1]):
-            yield self.network(chunk, state)
+            # cuDNN would otherwise round to TF32, and features would depend on the device.
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                outputs = self.network(chunk, state)
+            yield outputs

@@ -116,6 +116,9 @@ class Store:
     def path(self, key: str, name: str = "") -> Path:
         """Return a published folder, or one file of it, on this node's disk. It is read-only."""
         listing = self.read_json(key)
+        places = [Path(listing["folder"], file) for file in ["", *listing["files"]]]
+        if not listing["folder"].startswith(key) or any(p.root or ".." in p.parts for p in places):
+            raise self._discard(key)  # another person's store must not lead outside itself
 
         def verify(file: str) -> None:
             place, wanted = f"{listing['folder']}/{file}", listing["files"][file][1]
