@@ -124,6 +124,7 @@ def _pairs(axes: Axes, ranked: Rows, correlations: dict[str, dict[str, float]]) 
         if len(numbered) <= 5:
             axes.annotate(f"{m}, {n}", point, (4, 2), textcoords="offset points", size=6)
     axes.margins(0.15)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.set(xlabel="Correlation of two predictors", ylabel="Their elpd difference")
 
 

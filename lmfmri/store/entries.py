@@ -4,9 +4,11 @@ An entry is one file, which ends in its own checksum. For a folder, that file li
 files with theirs, and is written after them.
 """
 
+import errno
 import hashlib
 import io
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -218,7 +220,12 @@ class Store:
     def _scratch(self) -> Iterator[Path]:
         (drafts := self.place.local / DRAFTS).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=drafts, ignore_cleanup_errors=True) as scratch:
-            yield Path(scratch)
+            try:
+                yield Path(scratch)
+            except Exception:  # NumPy and others report a full disk in words of their own
+                if shutil.disk_usage(scratch).free < 2**20:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(drafts)) from None
+                raise
 
 
 def _identity(stat: Any) -> tuple[int, ...]:
