@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two test processes share the cores evenly: no spinning threads, and no low priority for Ray's.
+SHARING := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive RAY_worker_niceness=0
 
 .PHONY: demo test test-slow
 
@@ -11,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(SHARING) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Random kills, full disks, a two-node cluster, and a row-by-row ERP fit. Parts need root.
 test-slow: .venv/installed-dev

@@ -4,8 +4,6 @@ It needs about 7 GB of temporary disk.
 """
 
 import argparse
-import contextlib
-import io
 import subprocess
 import sys
 import tempfile
@@ -15,18 +13,19 @@ import numpy as np
 from harness import report, seconds
 from paper_scale import describe_model, simulate
 
-from lmfmri import api
 from lmfmri.actors.runtime import Runtime, finish
 from lmfmri.actors.scoring import Pool
 from lmfmri.data.simulate import simulate_corpus, simulate_study
 from lmfmri.data.subjects import map_subject
 from lmfmri.encoding import nested_ridge
 from lmfmri.sweep import Corpus, Sweep, grid
-from lmfmri.sweep.entries import Entry
+from lmfmri.sweep.entries import Entry, trained_entry
 from lmfmri.sweep.evaluation import Evaluation
 from lmfmri.sweep.ledger import Ledger
 from lmfmri.sweep.plan import make_plan, open_store, read_inputs
-from lmfmri.sweep.preparation import prepare_subjects
+from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.summary import Brains
+from lmfmri.sweep.voxels import choose_voxels
 
 _PEAK = "import resource, sys; from lmfmri import api; api.score(*sys.argv[1:]); "
 _PEAK += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
@@ -65,15 +64,35 @@ def rerun(folder):
 
 
 def planning(folder):
+    """With the corpus tokenised: list every checkpoint, and find all that each one lacks."""
     study, books = simulate_study(folder), simulate_corpus(folder / "books")
-    for n_models, checkpoints in ((100, 98), (5000, 0)):
-        models = grid(family="gpt2", seed=range(n_models))
-        sweep = Sweep(
-            study=study, corpus=Corpus(books=books), models=models, checkpoints=checkpoints
+    store = open_store(str(folder / "store"))
+
+    def plan_all(runtime, sweep):
+        plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
+        assert not any(map(plan.is_trained, plan.jobs))
+        entries = [trained_entry(store, job, plan.steps(job)) for job in plan.jobs]
+        Evaluation(runtime, plan, brains, Ledger(store, "")).expect(entries)
+        sources = [source for entry in entries for source in entry.sources.values()]
+        store.missing(key for source in sources for key in plan.stimulus.keys(source))
+        for source in sources:
+            plan.scoring.regression.missing(store, plan.stimulus.design_key(source), shards)
+        return len(sources)
+
+    with Runtime() as runtime:
+        sweep = Sweep(study=study, corpus=Corpus(books=books), models=grid(family="gpt2"))
+        plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
+        subjects = prepare_subjects(
+            runtime, store, plan.scoring.study, plan.scoring.subject_keys, {}
         )
-        with contextlib.redirect_stdout(io.StringIO()):
-            took, _ = seconds(api.run, sweep, folder / "out", dry_run=True)
-        report(f"planning {n_models:,} trainings x {checkpoints + 2} checkpoints", took, 10, "s")
+        brains = Brains(plan.scoring, subjects, choose_voxels(runtime, plan.scoring, subjects))
+        shards = [shard for subject in subjects for shard in subject.shards]
+        prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts)
+        prepare_tokens(runtime, store, [plan.jobs[0].tokens])
+        for n_models, between in ((100, 98), (5000, 0)):
+            models = grid(family="gpt2", seed=range(n_models), epochs=1000)
+            took, n = seconds(plan_all, runtime, sweep.changed(models=models, checkpoints=between))
+            report(f"planning {n:,} checkpoints of {n_models:,} trainings", took, 10, "s")
 
 
 def driver_memory(folder):

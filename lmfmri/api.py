@@ -60,12 +60,12 @@ def run(
 
 
 def score(
-    study: str | Path, models: str | Sequence[str], out: str | Path, **settings: Any
+    study: str | Path, models: str | Path | Sequence[str | Path], out: str | Path, **settings: Any
 ) -> list[Result]:
     """Score existing models against a study. `settings` are those of `Sweep`."""
     from lmfmri.sweep import Sweep
 
-    names = [models] if isinstance(models, str) else list(dict.fromkeys(map(str, models)))
+    names = dict.fromkeys(map(str, [models] if isinstance(models, str | Path) else models))
     return run(Sweep(study=Path(study), models=list(names), **{"name": "score"} | settings), out)
 
 

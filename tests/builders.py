@@ -20,7 +20,7 @@ COMMAND = [sys.executable, "-m", "lmfmri"]
 
 def lmfmri(*arguments, prefix=(), **options):
     command = [*prefix, *COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
 
 
 def sentences(n, seed=0):

@@ -45,6 +45,7 @@ def test_an_edit_that_keeps_size_and_date_changes_the_fingerprint(tmp_path, monk
 
 
 def test_a_newer_format_is_refused(tmp_path):
+    Store(tmp_path)
     (tmp_path / "format.json").write_text('{"version": 3, "id": "a"}')
     with pytest.raises(InputError, match="Upgrade lmfmri"):
         Store(tmp_path)

@@ -11,7 +11,7 @@ from scipy import signal, stats
 from lmfmri.actors.features import Stimulus, extract
 from lmfmri.data.bold import read_bold
 from lmfmri.data.study import load_study
-from lmfmri.data.subjects import clean, load_subject, map_shard, prepare_subject, subject_keys
+from lmfmri.data.subjects import clean, load_subject, map_subject, prepare_subject, subject_keys
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
@@ -23,7 +23,8 @@ def prepared(path, name="1"):
     key = subject_keys(store, study)[name]
     prepare_subject(store, key, study, name)
     subject, sizes = load_subject(store, name, key), [f.stop - f.start for f in study.folds]
-    return subject, [map_shard(store, shard, sizes) for shard in subject.shards]
+    series, edges = map_subject(store, key), np.cumsum(sizes)[:-1]
+    return subject, [np.split(series[s.start : s.stop].T, edges) for s in subject.shards]
 
 
 def as_images(path, affine=None):

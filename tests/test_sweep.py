@@ -5,6 +5,7 @@ import shutil
 
 import nibabel
 import numpy as np
+import pandas
 import pyarrow.parquet
 import pytest
 from builders import edit_study, write_study
@@ -75,7 +76,8 @@ def test_running_again_computes_only_what_is_missing(study, tmp_path):
     shutil.rmtree(tmp_path / "store/summary")
     api.score(study, ["random", "word-rate"], tmp_path)
     assert {name for name, _ in stamps(tmp_path, "shard").items() - shards.items()} == {lost}
-    assert table(tmp_path).equals(scores)
+    # The one shard has had both threads, which changes its rounding.
+    pandas.testing.assert_frame_equal(table(tmp_path), scores, rtol=0, atol=1e-6)
     runs = mlflow_runs(tmp_path)
     assert sorted(run.info.run_name for run in runs) == ["random", "word-rate"]
     for run in runs:

@@ -1,5 +1,6 @@
 """Actors that score voxel shards. Only keys travel; each actor maps its own voxels."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from lmfmri.actors.runtime import (
     use_threads,
 )
 from lmfmri.data.study import Fold
-from lmfmri.data.subjects import Shard, map_subject
+from lmfmri.data.subjects import SHARD_VOXELS, Shard, map_subject
 from lmfmri.encoding.operators import Criterion, Operators
 from lmfmri.errors import LmfmriError
 from lmfmri.store import Store, make_key
@@ -115,12 +116,16 @@ class Pool:
         self._open: dict[str, deque[Shard]] = {}
         self._calls: dict[Any, _Call] = {}
         self._n_left = 0  # shards that no actor has been given
+        self._n_useful = 0
 
     def score(self, designs: list[str], *, frugal: bool = False) -> Steps[dict[str, str]]:
         """Score every shard that is not stored, and return the failures by design key."""
         sizes = {design: len(self._missing(design)) for design in designs}
         self._waiting, self._open = deque(pair for pair in sizes.items() if pair[1]), {}
         self._n_left = sum(sizes.values())
+        # Starting an actor takes seconds, so a model of a few voxels is not shared.
+        n_voxels = sum(shard.stop - shard.start for shard in self._shards)
+        self._n_useful = len(self._waiting) * math.ceil(n_voxels / SHARD_VOXELS)
         if not self._n_left:
             return {}
         import ray
@@ -154,7 +159,7 @@ class Pool:
         memory = 0 if gpus else min(self._memory_gb * 1e9, capacity.node_memory)
         working = sum(bool(call.shards) for call in self._calls.values())
         room = capacity.slots(1, gpus, memory)
-        size = min(self._n_actors or room, room, working + self._n_left)
+        size = min(self._n_actors or min(room, self._n_useful), room, working + self._n_left)
         threads = 1 if frugal else capacity.threads(size, gpus)
         options = {"num_cpus": threads, "num_gpus": gpus, "memory": int(memory)}
         for _ in range(size - len(self._calls)):

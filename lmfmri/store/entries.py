@@ -12,7 +12,6 @@ import os
 import shutil
 import tempfile
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,13 +21,12 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from lmfmri.errors import DamagedEntryError, InputError, LmfmriError
+from lmfmri.errors import DamagedEntryError, LmfmriError
 from lmfmri.store.keys import make_key
+from lmfmri.store.marker import MARKERS, read_marker
 from lmfmri.store.places import Bucket, open_place
 
-FORMAT_VERSION = 2
 DRAFTS = "drafts"
-_MARKERS = ("format.json", "format.spare.json")  # nothing else could restore one that is damaged
 _SUM_LENGTH = 32
 # A file that changed this recently could change again without a new time stamp.
 _SETTLED_SECONDS = 2
@@ -42,19 +40,12 @@ class Store:
 
     def __init__(self, address: str | Path, *, create: bool = True) -> None:
         self.place = open_place(address)
-        marker, intact = self._read_marker(create)
-        if marker["version"] != FORMAT_VERSION:
-            remedy = "Upgrade lmfmri" if marker["version"] > FORMAT_VERSION else "Use a new folder"
-            raise InputError(
-                f"{address} has store format {marker['version']}, and this lmfmri reads format "
-                f"{FORMAT_VERSION}. {remedy}."
-            )
+        marker, lacking = read_marker(self.place, create=create)
         self.id: str = marker["id"]
-        for name in _MARKERS if create else ():
-            if name not in intact:
-                with self._scratch() as scratch:
-                    (scratch / name).write_text(json.dumps(marker | {"sum": _sum_marker(marker)}))
-                    self.place.put(scratch / name, name)
+        for name in lacking if create else ():
+            with self._scratch() as scratch:
+                (scratch / name).write_text(json.dumps(marker))
+                self.place.put(scratch / name, name)
 
     @property
     def remote(self) -> bool:
@@ -62,7 +53,7 @@ class Store:
 
     def require_reachable(self) -> None:
         """Refuse to work on a node that has no such folder, where results would be lost."""
-        if not self.remote and not self.has(_MARKERS[0]):
+        if not self.remote and not self.has(MARKERS[0]):
             raise LmfmriError(
                 f"A node cannot see {self.place.address}. On a cluster, write to s3:// or to a "
                 "file system that all nodes share."
@@ -166,26 +157,6 @@ class Store:
             self.write_json(key, digest.hexdigest())
         return digest.hexdigest()
 
-    def _read_marker(self, create: bool) -> tuple[dict[str, Any], list[str]]:
-        """Return the format and id, and the markers that hold them. These stay plain JSON."""
-        found, intact = list[dict[str, Any]](), []
-        for name in filter(self.has, _MARKERS):
-            found.append({})
-            with suppress(ValueError, KeyError, TypeError):
-                marker = json.loads(self.place.read(name))
-                found[-1] = {"version": int(marker["version"]), "id": marker["id"]}
-                if marker.get("sum") == _sum_marker(found[-1]):
-                    intact.append(name)
-                    whole = found[-1]
-        if intact:
-            return whole, intact
-        if found and found[0].get("version", FORMAT_VERSION) != FORMAT_VERSION:
-            return found[0], []
-        if found or not create:
-            problem = f"has a damaged {_MARKERS[0]}" if found else "holds no results"
-            raise InputError(f"{self.place.address} {problem}. Give the --out folder of a sweep.")
-        return {"version": FORMAT_VERSION, "id": uuid.uuid4().hex}, []
-
     def _read(self, key: str) -> bytes:
         with suppress(FileNotFoundError):
             data = self.place.read(key)
@@ -235,7 +206,3 @@ def _identity(stat: Any) -> tuple[int, ...]:
 def _sum_file(path: Path) -> str:
     with path.open("rb") as handle:
         return hashlib.file_digest(handle, xxhash.xxh3_128).hexdigest()
-
-
-def _sum_marker(marker: dict[str, Any]) -> str:
-    return xxhash.xxh3_128_hexdigest(f"{marker['version']} {marker['id']}".encode())

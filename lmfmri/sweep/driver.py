@@ -1,9 +1,13 @@
 """The driver: compute the keys that the store lacks, then rebuild the views."""
 
+import sys
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
+from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.actors.runtime import Runtime
 from lmfmri.errors import DamagedEntryError, IncompleteSweepError, InputError, LmfmriError
 from lmfmri.report.comparison import Comparison
@@ -39,7 +43,11 @@ def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
     """Return the output's results, best first. Raises after writing them if anything failed."""
     folder, address = split_output(out)
     inputs, store, mended = read_inputs(sweep), open_store(address), set[str]()
-    with hold(store), Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
+    with (
+        hold(store),
+        threadpool_limits(min(allowed_cpus(), sweep.resources.cpus or sys.maxsize)),
+        Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime,
+    ):
         while True:
             ledger = Ledger(store, sweep.name)
             try:

@@ -17,6 +17,7 @@ from lmfmri.training.job import Job
 
 # Loading and running a model takes about this many times the size of its files.
 _MODEL_MEMORY_FACTOR = 3
+_SHARDS_IN_THE_DRIVER = 100  # so few are summarised sooner than a task would start
 
 
 class Evaluation:
@@ -138,5 +139,10 @@ class Evaluation:
         causes = yield from pool.score(list(designs), frugal=frugal)
         self._errors |= {designs[key].key: cause for key, cause in causes.items()}
         calls = {k: brains.summariser(s) for k, s in needed.items() if s.key not in self._errors}
+        if len(calls) * len(shards) <= _SHARDS_IN_THE_DRIVER:
+            for call in calls.values():
+                call()
+                yield
+            return
         errors = yield from self._runtime.tasks("Summarising {n} models", store, calls, frugal=True)
         self._errors |= {needed[key].key: describe_failure(e) for key, e in errors.items()}
