@@ -25,6 +25,7 @@ def slopes(out):
     return pandas.read_parquet(out / "erp_effects.parquet").set_index(["predictor", "component"])
 
 
+@pytest.mark.slow
 def test_the_real_averaged_data_gives_the_known_slopes(real_data, tmp_path):
     path = real_data / "frank2015/all_measures.csv"
     loo = api.erp(

@@ -16,6 +16,7 @@ from lmfmri.errors import InputError
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
 from lmfmri.store import Store
+from lmfmri.store.inputs import stage
 
 
 def prepared(path, name="1"):
@@ -149,7 +150,7 @@ def test_a_later_slice_time_samples_the_response_later(study):
         loaded, source = load_study(study), resolve_model(store, "word-rate")
         assert loaded.runs[0].first_scan_at == start_time
         stimulus = Stimulus(loaded.runs, loaded.tr, Context(), None)
-        extract(store, stimulus, source)
+        extract(store, stimulus, source, stage(store, []))
         return store.read_arrays(stimulus.design_key(source))["0"][:, 0]
 
     at_0, at_1, at_2 = response(0), response(1), response(2)

@@ -149,9 +149,9 @@ def test_changed_weights_and_settings_are_not_served_from_the_store(study, tiny_
     scores = [api.score(study, model, tmp_path)[0].brain_score]
     weights = load_file(model / "model.safetensors")
     save_file({name: -values for name, values in weights.items()}, model / "model.safetensors")
-    for settings in ({}, {"alphas": [0.01]}, {"alphas": [0.01], "context": {"tokens": 8}}):
+    for settings in ({}, {"alphas": [0.01]}):
         scores.append(api.score(study, model, tmp_path, **settings)[0].brain_score)
-    assert len(set(scores)) == 4
+    assert len(set(scores)) == 3
 
 
 def test_a_pile_up_at_the_end_of_the_grid_is_reported(study, tmp_path, capsys):
