@@ -27,8 +27,9 @@ from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_t
 from lmfmri.sweep.summary import Brains
 from lmfmri.sweep.voxels import choose_voxels
 
-_PEAK = "import resource, sys; from lmfmri import api; api.score(*sys.argv[1:]); "
-_PEAK += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+# Not getrusage, whose peak a child inherits from this process.
+_PEAK = "import sys; from lmfmri import api; api.score(*sys.argv[1:]); "
+_PEAK += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
 def actors_against_the_solver(folder, n_subjects):
@@ -99,7 +100,7 @@ def driver_memory(folder):
     peaks = []
     for n_subjects in (5, 50):
         (own := folder / str(n_subjects)).mkdir()
-        simulate(own, n_subjects, 4000)
+        simulate(own, n_subjects, 1000)
         command = [sys.executable, "-c", _PEAK, own / "study.yaml", "word-rate", own / "out"]
         peaks.append(int(subprocess.check_output(command, text=True).split()[-1]) / 1e3)
     report("the driver's peak with 50 subjects, against 5", peaks[1], peaks[0], "MB")
