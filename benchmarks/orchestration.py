@@ -13,18 +13,19 @@ import numpy as np
 from harness import report, seconds
 from paper_scale import describe_model, simulate
 
+from lmfmri.actors.features import read_design
+from lmfmri.actors.pool import Pool
 from lmfmri.actors.runtime import Runtime, finish
-from lmfmri.actors.scoring import Pool
 from lmfmri.data.simulate import simulate_corpus, simulate_study
 from lmfmri.data.subjects import map_subject
 from lmfmri.encoding import nested_ridge
-from lmfmri.sweep import Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, Corpus, Sweep, grid
+from lmfmri.sweep.brains import Brains
 from lmfmri.sweep.entries import Entry, trained_entry
 from lmfmri.sweep.evaluation import Evaluation
 from lmfmri.sweep.ledger import Ledger
 from lmfmri.sweep.plan import make_plan, open_store, read_inputs
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
-from lmfmri.sweep.summary import Brains
 from lmfmri.sweep.voxels import choose_voxels
 
 # Not getrusage, whose peak a child inherits from this process.
@@ -35,25 +36,28 @@ _PEAK += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 def actors_against_the_solver(folder, n_subjects):
     """From a stored design and subjects to stored shards, the actors' start included."""
     simulate(folder, n_subjects, 26164)
-    sweep = Sweep(study=folder / "study.yaml", models=[name := describe_model(folder)])
+    plain = {"alphas": PAPER_ALPHAS, "controls": {"gain": False}}
+    sweep = Sweep(study=folder / "study.yaml", models=[name := describe_model(folder)], **plain)
     store = open_store(str(folder / "store"))
     with Runtime() as runtime:
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
-        scoring, source = plan.scoring, plan.sources[name]
+        scoring, source = plan.scoring, plan.published[0].source
         subjects = prepare_subjects(runtime, store, scoring.study, scoring.subject_keys, {})
         Evaluation(runtime, plan, None, Ledger(store, "")).complete([Entry(name, {0: source})])
-        shards, key = (
+        shards, problem = (
             [s for each in subjects for s in each.shards],
-            plan.stimulus.design_key(source),
+            scoring.problem(source, sweep.designs[0]),
         )
-        pool = Pool(runtime, store, scoring.regression, shards, n_actors=None, memory_gb=4)
-        ours, failures = seconds(finish, pool.score([key]))
+        pool = Pool(
+            runtime, store, scoring.regression, {problem: shards}, n_actors=None, memory_gb=4
+        )
+        ours, failures = seconds(finish, pool.score())
         assert not failures
-    designs = list(store.read_arrays(key).values())
+    designs = read_design(store, problem.design)[0]
     stacked = np.vstack([map_subject(store, subject.key) for subject in subjects]).T
     responses = np.split(stacked, np.cumsum([len(design) for design in designs])[:-1])
     peer, scores = seconds(nested_ridge, designs, responses)
-    stored = store.read_arrays(f"{scoring.regression.group_key(key)}/{shards[0].name}")["fold_r"]
+    stored = store.read_arrays(scoring.regression.keys(problem, shards)[0])["r"]
     assert np.quantile(np.abs(stored - scores.fold_r[:, : stored.shape[1]]), 0.99) < 1e-5
     report(f"scoring {n_subjects} subjects through actors", ours, peer, "s")
 
@@ -77,7 +81,9 @@ def planning(folder):
         sources = [source for entry in entries for source in entry.sources.values()]
         store.missing(key for source in sources for key in plan.stimulus.keys(source))
         for source in sources:
-            plan.scoring.regression.missing(store, plan.stimulus.design_key(source), shards)
+            plan.scoring.regression.missing(
+                store, plan.scoring.problem(source, sweep.designs[0]), shards
+            )
         return len(sources)
 
     with Runtime() as runtime:

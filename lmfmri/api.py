@@ -69,6 +69,31 @@ def score(
     return run(Sweep(study=Path(study), models=list(names), **{"name": "score"} | settings), out)
 
 
+def export(
+    study: str | Path,
+    model: str | Path,
+    out: str | Path,
+    *,
+    story: str | Path | None = None,
+    text: str | Path | None = None,
+    subjects: Sequence[str] = (),
+    **settings: Any,
+) -> Path:
+    """Fit a model to all runs, and write each subject's weights. Returns their folder.
+
+    With the word timings of a new `story`, and perhaps its `text`, predictions are added.
+    `settings` are those of `Sweep`.
+    """
+    from lmfmri.sweep import Sweep
+    from lmfmri.sweep.export import export_model
+
+    if text is not None and story is None:
+        raise InputError("A text needs the story's word timings too.")
+    sweep = Sweep(study=Path(study), models=[str(model)], **settings)
+    words, transcript = (None if path is None else Path(path) for path in (story, text))
+    return export_model(sweep, out, words, transcript, subjects)
+
+
 def surprisal(
     sentences: str | Path,
     model: str | Path,

@@ -3,7 +3,7 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -45,35 +45,114 @@ def run(
     api.run(script, out, dry_run=dry_run, laptop=laptop, **inputs)
 
 
+def _axis(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Design (the first value named is the default)")
+
+
+def _control(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Controls", **more)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+_Study = Annotated[Path, Argument(help="A study.yaml, or a BIDS folder.")]
+_Tokens = Annotated[list[int] | None, _axis("The longest window that a model reads: 512.")]
+_Sentences = Annotated[list[int] | None, _axis("Earlier sentences that it reads: all that fit.")]
+_Pooling = Annotated[list[str] | None, _axis("Over sub-words: mean, or sum, first, last.")]
+_Event = Annotated[list[str] | None, _axis("A word's time: offset, or onset.")]
+_Hrf = Annotated[list[str] | None, _axis("spm, or glover, or fir (delays of 2 to 8 s).")]
+_Trim = Annotated[list[int] | None, _axis("Scans left out at each end of each run: 0.")]
+_Precision = Annotated[str, Option(help="float32 or bfloat16; auto goes by the model's size.")]
+_Memory = Annotated[float | None, Option(help="Each solver's budget; by default, 4.")]
+_MODELS = "A Hugging Face name or folder, a checkpoint, untrained:NAME, features:FILES, random"
+
+
 @app.command()
 def score(
-    study: Annotated[Path, Argument(help="A study.yaml, or a BIDS folder.")],
+    study: _Study,
     model: Annotated[
         list[str],
-        Option(
-            metavar="M",
-            help="A Hugging Face name or folder, a checkpoint, untrained:NAME, random or "
-            "word-rate. Repeat it for more.",
-        ),
+        Option(metavar="M", help=f"{_MODELS} or word-rate. Repeat it for more."),
     ],
     out: Annotated[str, _OUT],
-    context_sentences: Annotated[
-        int | None, Option(help="Earlier sentences that a model reads; by default, all that fit.")
+    gain: Annotated[bool, _control("Measure the gain over the nuisance model.")] = True,
+    shifts: Annotated[int, _control("Draws of the null for p-values; 0 for none.")] = 199,
+    layers: Annotated[bool, _control("Also score each layer alone.", "--layers")] = False,
+    partition: Annotated[
+        tuple[str, str] | None, _control("Partition variance between two models.", metavar="A B")
     ] = None,
-    context_tokens: Annotated[int, Option(help="The longest window that a model reads.")] = 512,
+    subject_maps: Annotated[bool, _control("Test each subject's map.", "--subject-maps")] = False,
+    seeds: Annotated[int, _control("Draws of each untrained model.")] = 1,
+    context_tokens: _Tokens = None,
+    context_sentences: _Sentences = None,
+    pooling: _Pooling = None,
+    event: _Event = None,
+    hrf: _Hrf = None,
+    trim: _Trim = None,
+    alpha: Annotated[
+        list[float] | None, Option(help="A fixed grid, one value at a time. The default widens.")
+    ] = None,
     criterion: Annotated[str, Option(help="The score that chooses alpha: r or r2.")] = "r",
     voxels: Annotated[
         str, Option(help="The voxels of a brain score: srm25, srm25-all-runs, all, or a mask file.")
     ] = "srm25",
+    precision: _Precision = "auto",
     actors: Annotated[int | None, Option(help="By default, one per GPU or CPU.")] = None,
-    memory_gb: Annotated[float | None, Option(help="Each actor's budget; by default, 4.")] = None,
+    memory_gb: _Memory = None,
 ) -> None:
-    """Score models against an fMRI study."""
-    given = {"actors": actors, "memory_gb": memory_gb}
-    resources = {key: value for key, value in given.items() if value is not None}
-    context = {"sentences": context_sentences, "tokens": context_tokens}
+    """Score models against an fMRI study. Repeat an option of the design to try each value."""
+    from lmfmri.sweep import design_grid
+
+    axes = _given(context_tokens=context_tokens, context_sentences=context_sentences, trim=trim)
+    controls = {"gain": gain, "shifts": shifts, "layers": layers, "subject_maps": subject_maps}
     api.score(
-        study, model, out, context=context, criterion=criterion, voxels=voxels, resources=resources
+        study,
+        [*model, *(partition or ())],
+        out,
+        designs=design_grid(**axes, **_given(pooling=pooling, event=event, hrf=hrf)),
+        controls=controls | {"partitions": [partition] if partition else []},
+        seeds=seeds,
+        alphas=alpha,
+        criterion=criterion,
+        voxels=voxels,
+        precision=precision,
+        resources=_given(actors=actors, memory_gb=memory_gb),
+    )
+
+
+@app.command()
+def export(
+    study: _Study,
+    model: Annotated[str, Option(metavar="M", help=f"{_MODELS} or word-rate.")],
+    out: Annotated[str, _OUT],
+    story: Annotated[Path | None, Option(help="The word timings of a story to predict.")] = None,
+    text: Annotated[Path | None, Option(help="That story's punctuated transcript.")] = None,
+    subject: Annotated[list[str] | None, Option(help="Only this one. Repeat it for more.")] = None,
+    context_tokens: _Tokens = None,
+    context_sentences: _Sentences = None,
+    pooling: _Pooling = None,
+    event: _Event = None,
+    hrf: _Hrf = None,
+    trim: _Trim = None,
+    precision: _Precision = "auto",
+    memory_gb: _Memory = None,
+) -> None:
+    """Fit a model to all runs, and write its weights and its predictions for a new story."""
+    from lmfmri.sweep import design_grid
+
+    axes = _given(context_tokens=context_tokens, context_sentences=context_sentences, trim=trim)
+    api.export(
+        study,
+        model,
+        out,
+        story=story,
+        text=text,
+        subjects=subject or (),
+        designs=design_grid(**axes, **_given(pooling=pooling, event=event, hrf=hrf)),
+        precision=precision,
+        resources=_given(memory_gb=memory_gb),
     )
 
 
@@ -129,8 +208,7 @@ def erp(
         "models": ["items", "paper"] if model == ["both"] else model,
         "subsets": subset and [share for share in subset if share],
     }
-    settings = {key: value for key, value in given.items() if value is not None}
-    api.erp(trials, predictor, out, selection=selection, **settings)
+    api.erp(trials, predictor, out, selection=selection, **_given(**given))
 
 
 @app.command()

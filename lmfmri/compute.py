@@ -1,14 +1,17 @@
 """The device, and the one matrix product that ridge, features and training all go through."""
 
 import platform
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from lmfmri.errors import InputError
+
+T = TypeVar("T")
 
 # On x86 PyTorch sends float32 products to MKL, which runs at a third of oneDNN's speed on AMD.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
@@ -34,10 +37,33 @@ def has_bfloat16(*, gpu: bool) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, without gradients. `x` is (..., k) and `weight` is (n, k)."""
-    if not _suits_onednn(x, weight):
+    if not (weight.is_mkldnn or _suits_onednn(x, weight)):
         return torch.nn.functional.linear(x, weight, bias)
     result: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return result
+
+
+def packed(weight: Tensor, n_rows: int) -> Tensor:
+    """Lay out a weight once for many calls of `linear` on about `n_rows` rows."""
+    if not _suits_onednn(weight[:1].expand(n_rows, -1), weight):
+        return weight.contiguous()
+    result: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), n_rows)
+    return result
+
+
+def on_each_core(work: Callable[[T], None], items: Sequence[T], n_workers: int) -> None:
+    """Share the cores out by item, which is quicker than sharing each small product."""
+    threads, n_workers = torch.get_num_threads(), min(n_workers, len(items))
+    if n_workers <= 1:
+        for item in items:
+            work(item)
+        return
+    pool = ThreadPoolExecutor(n_workers, "", torch.set_num_threads, (threads // n_workers,))
+    try:
+        list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """Architecture and depth: each family with 1, 2 and 4 layers, trained and untrained."""
 
-from lmfmri.sweep import PAPER_CONTEXT, Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Corpus, Sweep, grid
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
@@ -10,7 +10,8 @@ sweep = Sweep(
         "random",
         "word-rate",
     ],
-    context=PAPER_CONTEXT,
+    designs=[PAPER_DESIGN],
+    alphas=PAPER_ALPHAS,
     voxels="srm25-all-runs",
 )
 

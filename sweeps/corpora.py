@@ -1,6 +1,6 @@
 """Training corpus: GloVe and a two-layer LSTM on Wikipedia and on ever more books."""
 
-from lmfmri.sweep import PAPER_CONTEXT, Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Corpus, Sweep, grid
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
@@ -11,7 +11,8 @@ sweep = Sweep(
         layers=2,
     ),
     untrained=False,
-    context=PAPER_CONTEXT,
+    designs=[PAPER_DESIGN],
+    alphas=PAPER_ALPHAS,
     voxels="srm25-all-runs",
 )
 

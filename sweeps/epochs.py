@@ -1,13 +1,14 @@
 """Training time: perplexity and brain score at log-spaced checkpoints of each family."""
 
-from lmfmri.sweep import PAPER_CONTEXT, Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Corpus, Sweep, grid
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
     corpus=Corpus(books="data/gutenberg", wikipedia="data/wikipedia"),
     models=grid(family=["bert", "gpt2", "lstm", "glove"], layers=2),
     checkpoints=8,
-    context=PAPER_CONTEXT,
+    designs=[PAPER_DESIGN],
+    alphas=PAPER_ALPHAS,
     voxels="srm25-all-runs",
 )
 

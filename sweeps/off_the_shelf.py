@@ -1,13 +1,14 @@
 """Published models and their untrained twins. To add GloVe, list the path of its .txt file."""
 
-from lmfmri.sweep import PAPER_CONTEXT, Sweep
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Sweep
 
 published = ["openai-community/gpt2", "google-bert/bert-base-uncased"]
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
     models=[*published, *(f"untrained:{name}" for name in published), "random", "word-rate"],
-    context=PAPER_CONTEXT,
+    designs=[PAPER_DESIGN],
+    alphas=PAPER_ALPHAS,
     voxels="srm25-all-runs",
 )
 

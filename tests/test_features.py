@@ -7,9 +7,11 @@ import torch
 import transformers
 from builders import make_tiny_model, sentences, story_of
 
+from lmfmri.actors.features import read_layers
+from lmfmri.data.study import Run
 from lmfmri.errors import InputError
 from lmfmri.models.baselines import RandomEmbeddings, WordRate
-from lmfmri.models.interface import Context, word_features
+from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
 from lmfmri.models.transformer import Transformer
 from lmfmri.models.windows import plan_windows, pooling_matrix
@@ -101,8 +103,8 @@ def test_a_sub_word_that_spans_two_words_belongs_to_the_later():
 
 
 def test_each_layer_has_unit_mean_norm(tiny_gpt2):
-    found = word_features(Transformer(tiny_gpt2), story_of(TOKENS), Context())
-    norms = np.linalg.norm(found.reshape(len(TOKENS), 3, 16), axis=2)
+    found = read_layers(Transformer(tiny_gpt2), Run(story_of(TOKENS), 9, 0), Context())
+    norms = np.linalg.norm([layer.values for layer in found], axis=2).T
     np.testing.assert_allclose(norms.mean(axis=0), 1, rtol=1e-5)
     assert norms[:, 0].std() > 0.01
 
@@ -194,3 +196,11 @@ def test_pickled_or_incomplete_weights_are_refused(tiny_gpt2, tmp_path):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(InputError, match="loads no pickle"):
         resolve_model(Store(tmp_path / "store"), str(folder))
+
+
+@pytest.mark.parametrize("pooling", ["sum", "first", "last"])
+def test_other_poolings(pooling):
+    offsets = np.array([[0, 2], [2, 3], [3, 5], [5, 8]])
+    found = pooling_matrix(story_of(["hasnt", "it"]), offsets, pooling).toarray()
+    own = {"sum": [1, 1, 1, 0], "first": [1, 0, 0, 0], "last": [0, 0, 1, 0]}[pooling]
+    assert found.tolist() == [own, [0, 0, 0, 1]]

@@ -136,7 +136,8 @@ def blank(name, family, trained, **more):
     empty = {
         "analysis": "",
         "source": "",
-        "summary": "",
+        "summaries": {},
+        "p_values": {},
         "subjects": [],
         "metrics": {},
         "params": {},

@@ -9,6 +9,7 @@ from oracles import assert_matches_brute_force
 
 from lmfmri.encoding import PAPER_ALPHAS, nested_ridge
 from lmfmri.encoding.operators import Operators
+from lmfmri.encoding.solver import Solver
 from lmfmri.errors import InputError
 
 DEVICES = [
@@ -48,7 +49,7 @@ def test_equals_brute_force_on_any_shape_and_scale(seed):
 def test_equals_brute_force_in_float32_across_several_blocks(rng, n_features):
     designs, responses = problem(rng, (70, 90, 80), n_features, n_voxels=1100, scale=0.1)
     responses = [np.float32(y) for y in responses]
-    assert Operators(designs, [10, 1000]).dtype is np.float32
+    assert not Operators(designs).build(10).needs_float64
     scores = nested_ridge(designs, responses, [10, 1000])
     assert_matches_brute_force(scores, designs, responses, [10, 1000])
 
@@ -104,7 +105,7 @@ def test_shares_at_the_ends_of_the_grid(rng):
 
 def test_a_small_budget_changes_no_score(rng):
     designs, responses = problem(rng, n_features=120, n_voxels=60)
-    assert not Operators(designs, memory_gb=0.001).resident
+    assert not Solver(Operators(designs, memory_gb=0.001), PAPER_ALPHAS).resident
     small, large = (nested_ridge(designs, responses, memory_gb=gb) for gb in (0.001, 1))
     np.testing.assert_allclose(small.fold_r, large.fold_r, atol=1e-6)
 

@@ -46,7 +46,7 @@ def test_an_edit_that_keeps_size_and_date_changes_the_fingerprint(tmp_path, monk
 
 def test_a_newer_format_is_refused(tmp_path):
     Store(tmp_path)
-    (tmp_path / "format.json").write_text('{"version": 3, "id": "a"}')
+    (tmp_path / "format.json").write_text('{"version": 4, "id": "a"}')
     with pytest.raises(InputError, match="Upgrade lmfmri"):
         Store(tmp_path)
 
@@ -114,7 +114,7 @@ def test_a_node_that_cannot_see_the_store_says_so(tmp_path):
 
 def test_a_stored_sweep_of_this_format_still_opens_and_resumes(tmp_path):
     """The fixture is a simulated study and its store. Never regenerate it for the same format."""
-    shutil.unpack_archive(Path(__file__).with_name("store_format_2.zip"), tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name("store_format_3.zip"), tmp_path)
     assert set(api.status(tmp_path).values()) == {"done"}
     before = set(tmp_path.glob("store/[ds]*/*"))
     (result,) = api.score(tmp_path / "study/study.yaml", "word-rate", tmp_path)

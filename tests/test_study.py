@@ -12,8 +12,8 @@ from lmfmri.actors.features import Stimulus, extract
 from lmfmri.data.bold import read_bold
 from lmfmri.data.study import load_study
 from lmfmri.data.subjects import clean, load_subject, map_subject, prepare_subject, subject_keys
+from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
 from lmfmri.store import Store
 from lmfmri.store.inputs import stage
@@ -149,9 +149,9 @@ def test_a_later_slice_time_samples_the_response_later(study):
             file.with_suffix(".json").write_text(json.dumps(sidecar))
         loaded, source = load_study(study), resolve_model(store, "word-rate")
         assert loaded.runs[0].first_scan_at == start_time
-        stimulus = Stimulus(loaded.runs, loaded.tr, Context(), None)
+        stimulus = Stimulus(loaded.runs, loaded.tr, [Design()])
         extract(store, stimulus, source, stage(store, []))
-        return store.read_arrays(stimulus.design_key(source))["0"][:, 0]
+        return store.read_arrays(stimulus.design_key(source, Design()))["0"][:, 0]
 
     at_0, at_1, at_2 = response(0), response(1), response(2)
     np.testing.assert_allclose(at_2[:-1], at_0[1:], atol=1e-6)

@@ -1,5 +1,6 @@
 """The work of a feature task: load a model once, and store its designs, losses and surprisal."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
@@ -7,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmfmri.corpus.splits import held_out_texts
+from lmfmri.data.regressors import Regressors, read_runs
 from lmfmri.data.study import Run
-from lmfmri.encoding.design import hrf_matrix
+from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context, Loss, Model, word_features
+from lmfmri.models.interface import Context, Layer, Loss, Model, normalised
 from lmfmri.models.sources import Source
 from lmfmri.models.surprisal import word_surprisal
 from lmfmri.store import Store, make_key
@@ -19,19 +21,23 @@ from lmfmri.store.inputs import Inputs
 
 @dataclass(frozen=True)
 class Stimulus:
-    """What models are run on: a study's runs, a corpus's test text, and the ERP sentences."""
+    """What models are run on: a study's runs, a corpus's test text, and the ERP sentences.
+
+    `nuisance` stands for the study's language and its own regressors.
+    """
 
     runs: list[Run]
     tr: float
-    context: Context
+    designs: Sequence[Design]
+    nuisance: str = ""
     corpus_key: str | None = None
     sentences: list[str] = field(default_factory=list)
     corrected: bool = True
 
     @cached_property
-    def description(self) -> list[object]:
+    def key(self) -> str:
         runs = [[run.story.key, run.n_scans, run.first_scan_at] for run in self.runs]
-        return [runs, self.tr, self.context.model_dump()]
+        return make_key("story", runs=runs, tr=self.tr)
 
     @property
     def texts(self) -> list[str]:
@@ -44,14 +50,19 @@ class Stimulus:
     def _sentences_key(self) -> str:
         return make_key("story", sentences=self.sentences)
 
-    def design_key(self, source: Source) -> str:
-        return make_key("design", model=source.key, stimulus=self.description)
+    def design_key(self, source: Source, design: Design) -> str:
+        reading = vars(design.context) if source.path or source.checkpoint else None
+        return make_key("design", model=source.key, of=[self.key, reading, design.timing])
+
+    def nuisance_key(self, design: Design) -> str:
+        return make_key("design", nuisance=self.nuisance, of=[self.key, design.timing])
 
     def loss_keys(self, source: Source) -> dict[str, str]:
         """Without a study, the story is the ERP sentences."""
         story = [run.story.key for run in self.runs] or (self.sentences and self._sentences_key)
         texts = {"story": story, "test": self.corpus_key}
-        return {name: make_key("loss", model=source.key, of=of) for name, of in texts.items() if of}
+        texts = {name: of for name, of in texts.items() if of and source.reads_text}
+        return {name: make_key("loss", model=source.key, of=of) for name, of in texts.items()}
 
     def surprisal_key(self, source: Source) -> str:
         return make_key(
@@ -60,42 +71,76 @@ class Stimulus:
 
     def keys(self, source: Source) -> list[str]:
         """Everything that `extract` stores, in the order in which it does."""
-        keys = [self.design_key(source)] * bool(self.runs) + list(self.loss_keys(source).values())
-        return keys + [self.surprisal_key(source)] * bool(self.sentences)
+        keys = [self.design_key(source, design) for design in self.designs if self.runs]
+        keys += self.loss_keys(source).values()
+        return keys + [self.surprisal_key(source)] * bool(self.sentences and source.reads_text)
 
     def losses(self, store: Store, source: Source) -> dict[str, Loss]:
         stored = {name: store.read_json(key) for name, key in self.loss_keys(source).items()}
         return {name: Loss(**fields) for name, fields in stored.items() if fields}
 
     def surprisal(self, store: Store, source: Source) -> NDArray[np.float64] | None:
-        return store.read_arrays(self.surprisal_key(source)).get("nats") if self.sentences else None
+        if not (self.sentences and source.reads_text):
+            return None
+        return store.read_arrays(self.surprisal_key(source)).get("nats")
 
 
 def extract(store: Store, stimulus: Stimulus, source: Source, inputs: Inputs) -> None:
     if source.checkpoint:
         with store.borrow(source.checkpoint) as folder:
-            _extract(store, stimulus, source, replace(source, path=folder).load())
-    else:
-        with inputs.open(store) as moved:
-            _extract(
-                store,
-                stimulus,
-                source,
-                replace(source, path=source.path and moved(source.path)).load(),
-            )
+            return _extract(store, stimulus, source, replace(source, path=folder).load())
+    with inputs.open(store) as moved:
+        if source.reads_text:
+            model = replace(source, path=source.path and moved(source.path)).load()
+            return _extract(store, stimulus, source, model)
+        timings = [run.story.timings for run in stimulus.runs]
+        runs = read_runs([moved(file) for file in source.files], timings)
+    layers = [[replace(run, values=normalised(run.values))] for run in runs]
+    return _write_designs(store, stimulus, source, stimulus.designs, layers)
+
+
+def read_layers(model: Model, run: Run, context: Context) -> list[Regressors]:
+    layers = model.layers(run.story, context)
+    if not all(np.isfinite(layer).all() for layer in layers):
+        raise InputError("Its activations are not finite.")
+    return [Regressors(normalised(layer)) for layer in layers]
+
+
+def write_design(store: Store, key: str, runs: list[list[Layer]]) -> None:
+    """Store each run's (scans, features) layers side by side."""
+    arrays = {str(n): np.hstack(layers, dtype=np.float32) for n, layers in enumerate(runs)}
+    store.write_arrays(key, {**arrays, "widths": [layer.shape[1] for layer in runs[0]]})
+
+
+def read_design(store: Store, key: str) -> tuple[list[Layer], list[slice]]:
+    """Return each run's design, and each layer's columns."""
+    arrays = store.read_arrays(key)
+    widths = arrays.pop("widths")
+    columns = [slice(end - n, end) for n, end in zip(widths, np.cumsum(widths), strict=True)]
+    return list(arrays.values()), columns
+
+
+def _write_designs(
+    store: Store,
+    stimulus: Stimulus,
+    source: Source,
+    designs: Sequence[Design],
+    layers: Iterable[list[Regressors]],
+) -> None:
+    wanted = {stimulus.design_key(source, design): design for design in designs}
+    matrices: dict[str, list[list[Layer]]] = {key: [] for key in store.missing(wanted)}
+    for run, each in zip(stimulus.runs, layers, strict=True) if matrices else ():
+        for key, runs in matrices.items():
+            runs.append(wanted[key].matrices(run, stimulus.tr, each))
+    for key, runs in matrices.items():
+        write_design(store, key, runs)
 
 
 def _extract(store: Store, stimulus: Stimulus, source: Source, model: Model) -> None:
-    if stimulus.runs and not store.has(key := stimulus.design_key(source)):
-        designs = {}
-        for index, run in enumerate(stimulus.runs):
-            features = word_features(model, run.story, stimulus.context)
-            if not np.isfinite(features).all():
-                raise InputError(f"Its activations in run {index + 1} are not finite.")
-            events = run.story.timings.offsets - run.first_scan_at
-            hrf = hrf_matrix(events, stimulus.tr * np.arange(run.n_scans))
-            designs[str(index)] = (hrf @ features).astype(np.float32)
-        store.write_arrays(key, designs)
+    for context in dict.fromkeys(design.context for design in stimulus.designs if stimulus.runs):
+        designs = [design for design in stimulus.designs if design.context == context]
+        layers = (read_layers(model, run, context) for run in stimulus.runs)
+        _write_designs(store, stimulus, source, designs, layers)
     for name, key in stimulus.loss_keys(source).items():
         if store.has(key):
             continue

@@ -52,7 +52,7 @@ class Story:
 
     @cached_property
     def key(self) -> str:
-        arrays = [self.spans, self.sentence_ends, self.timings.offsets]
+        arrays = [self.spans, self.sentence_ends, self.timings.onsets, self.timings.offsets]
         return make_key("story", text=self.text, arrays=[array.tolist() for array in arrays])
 
 

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from lmfmri.data.bids import confounds_file, read_confounds, sidecar
 from lmfmri.data.bold import inspect_bold, read_labels
 from lmfmri.data.grid import Grid
+from lmfmri.data.regressors import Regressors, find_regressors, read_runs
 from lmfmri.data.resampling import grid_at
 from lmfmri.data.story import SENTENCE_PAUSE_SECONDS, Story, make_story, phrases, plain_words
 from lmfmri.data.study_file import RunEntry, StudyFile, find_bold, locate, read_study_file
 from lmfmri.data.timings import read_timings
 from lmfmri.errors import InputError
 
-_MIN_FOLD_SCANS = 10
+MIN_FOLD_SCANS = 10
 # Runs are often trimmed by a few scans, or go on after the story. Beyond these margins a wrong
 # file, TR or unit of time is the likelier cause.
 _MAX_UNSCANNED_SECONDS = 30.0
@@ -43,12 +44,17 @@ class Fold:
     start: int
     stop: int
 
+    def kept(self, n_scans: int, trim: int) -> slice:
+        """Return this fold's scans that are not within `trim` of an end of the run."""
+        return slice(max(self.start, trim), min(self.stop, n_scans - trim))
+
 
 @dataclass(frozen=True)
 class Study:
     """`channels` are the indices into `grid` that are analysed; `notes` are for the user.
 
     `regions` are positions in `grid`. `masked` says whether the study file chose the channels.
+    `regressors` are the user's own nuisance regressors, by name and run.
     """
 
     path: Path
@@ -64,6 +70,8 @@ class Study:
     regions: dict[str, NDArray[np.int64]]
     simulated: bool
     notes: list[str]
+    language: str
+    regressors: dict[str, list[Regressors]]
 
 
 def load_study(path: Path) -> Study:
@@ -98,10 +106,29 @@ def load_study(path: Path) -> Study:
             "sentence. Give a run its `text:` to use real sentences."
         )
     folds = _cut_folds(entry, runs, tr)
-    options = (entry.mask is not None, entry.resample, entry.confounds)
-    regions = _read_regions(path, entry, grid)
+    regressors = {
+        name: read_runs(
+            find_regressors(str(path.parent / Path(files).expanduser())),
+            [story.timings for story in stories],
+        )
+        for name, files in entry.regressors.items()
+    }
     return Study(
-        path, tr, runs, folds, bold, grid, channels, *options, regions, entry.simulated, notes
+        path,
+        tr,
+        runs,
+        folds,
+        bold,
+        grid,
+        channels,
+        masked=entry.mask is not None,
+        resample=entry.resample,
+        confounds=entry.confounds,
+        regions=_read_regions(path, entry, grid),
+        simulated=entry.simulated,
+        notes=notes,
+        language=entry.language,
+        regressors=regressors,
     )
 
 
@@ -246,9 +273,9 @@ def _cut_folds(entry: StudyFile, runs: list[Run], tr: float) -> list[Fold]:
         ]
     for fold in folds:
         run, place = runs[fold.run], f"Run {fold.run + 1}, scans {fold.start} to {fold.stop}"
-        if fold.stop - fold.start < _MIN_FOLD_SCANS:
+        if fold.stop - fold.start < MIN_FOLD_SCANS:
             raise InputError(
-                f"{place}: a fold needs {_MIN_FOLD_SCANS} scans. A study with fewer than three "
+                f"{place}: a fold needs {MIN_FOLD_SCANS} scans. A study with fewer than three "
                 "runs is cut into blocks; lower `blocks:` or `gap:`."
             )
         heard = (run.story.timings.offsets - run.first_scan_at) / tr

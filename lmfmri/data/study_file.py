@@ -43,6 +43,8 @@ class StudyFile(Settings):
     tr: PositiveFloat | None = None
     mask: str | None = None
     subjects: Annotated[list[str], Field(min_length=1)] | None = None
+    language: str = "en"
+    regressors: dict[str, str] = Field(default_factory=dict)
     lowercase: bool = False
     pauses: tuple[str, ...] = PAUSE_LABELS
     blocks: Annotated[int, Field(ge=3, le=50)] = 6

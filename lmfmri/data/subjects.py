@@ -5,7 +5,7 @@ import json
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,8 @@ _CLEAN_VOXELS = 512  # at a time, to stay in cache
 class Shard:
     """The usable voxels `start:stop` of a prepared subject."""
 
+    kind: ClassVar[str] = "shard"
+
     subject_key: str
     start: int
     stop: int
@@ -33,6 +35,10 @@ class Shard:
     def name(self) -> str:
         """A subject's key holds the folds."""
         return f"{self.subject_key.partition('/')[2]}-{self.start}-{self.stop}"
+
+    @property
+    def cost(self) -> int:
+        return self.stop - self.start
 
 
 @dataclass(frozen=True)

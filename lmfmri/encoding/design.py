@@ -1,4 +1,4 @@
-"""From word features to a design matrix: each token is a 1 s boxcar, convolved with SPM's HRF."""
+"""Sparse (scans, events) matrices, whose product with the events' features is a design."""
 
 import math
 from typing import Any
@@ -13,12 +13,15 @@ _BOXCAR_SECONDS = 1.0
 _OVERSAMPLING = 10
 _HRF_SECONDS = 32.0
 _LEAD_SECONDS = 24.0  # how long before the first scan the fine time grid starts
+# The peak's and the undershoot's delay, their dispersion, and the undershoot's size.
+_HRFS = {"spm": (6, 16, 1.0, 0.167), "glover": (6, 12, 0.9, 0.48)}
+_LANCZOS_LOBES = 3
 
 
-def hrf_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
-    """Return the (scans, events) matrix whose product with features is their design.
+def hrf_matrix(event_times: Times, scan_times: Times, hrf: str = "spm") -> sparse.csr_array:
+    """Make each event a 1 s boxcar, convolved with the "spm" or the "glover" response.
 
-    Equal to nilearn's `compute_regressor(..., "spm", scan_times, oversampling=10)` on each
+    Equal to nilearn's `compute_regressor(..., hrf, scan_times, oversampling=10)` on each
     feature. A boxcar's response is the difference of two step responses, so nothing is convolved.
     Times are in seconds, and `scan_times` are evenly spaced.
     """
@@ -30,7 +33,7 @@ def hrf_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
     off = np.searchsorted(fine, event_times + _BOXCAR_SECONDS).clip(max=len(fine) - 1)
     off += (off == on) & (off < len(fine) - 1)
 
-    step = np.append(0.0, np.cumsum(_spm_hrf(float(np.diff(scan_times).min()))))
+    step = np.append(0.0, np.cumsum(_response(float(np.diff(scan_times).min()), *_HRFS[hrf])))
     position = np.interp(scan_times, fine, np.arange(len(fine)))
     below = position.astype(np.int64)
 
@@ -49,9 +52,21 @@ def hrf_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
     return sparse.csr_array((values, (scans, events)), shape=(n_scans, len(on)))
 
 
-def _spm_hrf(tr: float) -> Times:
-    """SPM's difference of gamma densities on the fine grid, summing to one."""
+def lanczos_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
+    """Make each event an impulse, low-passed to the scan rate by a three-lobed Lanczos window."""
+    position = (event_times - scan_times[0]) / (scan_times[1] - scan_times[0])
+    scans = np.floor(position)[:, None] + np.arange(1 - _LANCZOS_LOBES, _LANCZOS_LOBES + 1)
+    events, tap = np.nonzero((scans >= 0) & (scans < len(scan_times)))
+    distance = scans[events, tap] - position[events]
+    values = np.sinc(distance) * np.sinc(distance / _LANCZOS_LOBES)
+    places = (scans[events, tap].astype(np.int64), events)
+    return sparse.csr_array((values, places), shape=(len(scan_times), len(position)))
+
+
+def _response(tr: float, peak: float, trough: float, dispersion: float, ratio: float) -> Times:
+    """A difference of gamma densities on the fine grid, summing to one."""
     dt = tr / _OVERSAMPLING
-    t = (np.linspace(0, _HRF_SECONDS, round(_HRF_SECONDS / dt)) - dt).clip(min=0)
-    hrf = np.exp(-t) * (t**5 / math.gamma(6) - 0.167 * t**15 / math.gamma(16))
+    t = (np.linspace(0, _HRF_SECONDS, round(_HRF_SECONDS / dt)) - dt).clip(min=0) / dispersion
+    up, down = (t ** (d / dispersion - 1) / math.gamma(d / dispersion) for d in (peak, trough))
+    hrf = np.exp(-t) * (up - ratio * down)
     return np.asarray(hrf / hrf.sum())

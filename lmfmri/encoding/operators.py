@@ -1,4 +1,4 @@
-"""The part of nested ridge that depends on the design alone, built once in float64.
+"""The part of nested ridge that depends on the design alone, built in float64.
 
 With `H = K (K + alpha I)^-1` and `K = X X'`, leaving out run `v` predicts
 
@@ -11,21 +11,20 @@ and, with `r = y - p` and `M = (I - L_vt L_tv)^-1`, leaving out runs `v` and `t`
 So one eigendecomposition serves every outer fold, inner fold and alpha.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, pairwise
-from typing import Any, Literal
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from lmfmri.encoding.alphas import BAND_RATIOS
+from lmfmri.encoding.spectrum import FEATURES_AT_ONCE, Array, check_designs, decompose
+from lmfmri.encoding.update import Update, build_update, count_update
 from lmfmri.errors import InputError
 
-Array = NDArray[np.floating[Any]]
-Criterion = Literal["r", "r2"]
-
-PAPER_ALPHAS = tuple(float(alpha) for alpha in np.logspace(1, 5, 10))
 DEFAULT_MEMORY_GB = 4.0
 
 # The pair step multiplies rounding error by about the length of its operators' rows. They grow
@@ -35,10 +34,14 @@ _FLOAT64_MAX_AMPLIFICATION = 1e9
 _SOLVE_FROM = 100.0
 # Predictions smaller than this would underflow float32 when squared.
 _FLOAT32_MIN_SHRINKAGE = 1e-10
+_OPERATORS_SHARE = 0.75  # of the budget; the rest is for blocks of voxels
 
 
-@dataclass(frozen=True)
-class Pair:
+class TooSmallError(InputError):
+    """An alpha is too small for even float64."""
+
+
+class Pair(NamedTuple):
     """Turns the outer predictions of runs `v` and `t` into those that leave both out."""
 
     v: int
@@ -54,115 +57,62 @@ class Candidate:
 
     outer: list[Array]
     pairs: list[Pair]
+    update: Update | None
+    needs_float64: bool
 
 
 class Operators:
-    """Everything that `score_voxels` needs to know about one model's designs.
+    """Builds, for any alpha, all that the solver needs to know about one model's designs.
 
     Parameters
     ----------
     designs : one (scans, features) array per run; each is centred here.
-    alphas : the positive penalties to choose among.
-    memory_gb : the most that the solver may hold, beyond its inputs and results. If the
-        operators of all alphas do not fit, they are rebuilt in groups on each use.
-    exact : score in float64 even where float32 is accurate enough.
+    nuisance : likewise, a narrow second band.
+    memory_gb : the most that the solver may hold, beyond its inputs and results.
+    nested : whether there are inner folds.
 
     Attributes
     ----------
-    bases : per run, an orthonormal (features, scans) basis of the design's columns if it has
-        fewer features than scans, else None. All else works in those coordinates.
     summaries : per run, the (features, rows) map to the principal axes if they are fewer than
-        the other runs' rows, else None. `Candidate.outer` then reads their sum over other runs.
+        the other runs' rows. `Candidate.outer` then reads their sum over the other runs.
+    entries : the count of numbers in one candidate.
+    room, block_room : the bytes for kept candidates, and for voxels.
     """
 
     def __init__(
         self,
         designs: Sequence[ArrayLike],
-        alphas: ArrayLike = PAPER_ALPHAS,
+        nuisance: Sequence[ArrayLike] | None = None,
         *,
         memory_gb: float = DEFAULT_MEMORY_GB,
-        exact: bool = False,
+        nested: bool = True,
     ) -> None:
-        self.alphas = check_alphas(alphas)
-        runs = _check_designs(designs)
-        self.n_scans = [len(run) for run in runs]
-        self.budget_bytes = int(memory_gb * 1e9)
-        n_features = runs[0].shape[1]
-        rows = [min(n, n_features) for n in self.n_scans]
-        self._runs = [slice(a, b) for a, b in pairwise(np.cumsum([0, *rows]).tolist())]
-        self._low_rank = n_features < sum(rows) - max(rows)
-        self._n_entries = _count_entries(rows, n_features if self._low_rank else None)
-        build_bytes = self._check_budget(sum(rows), n_features)
+        runs = check_designs(designs, 2 + nested)
+        others = [run[:, :0] for run in runs] if nuisance is None else check_designs(nuisance)
+        self.n_scans, self.nested = [len(run) for run in runs], nested
+        n_features, self.n_nuisance = runs[0].shape[1], others[0].shape[1]
+        size = measure(self.n_scans, n_features, self.n_nuisance, memory_gb, nested=nested)
+        self.entries, self.room, self.block_room = size.entries, size.room, size.block_room
+        self._runs = [slice(a, b) for a, b in pairwise(np.cumsum([0, *size.rows]).tolist())]
+        self._spectrum = spectrum = decompose(runs, others)
+        self.bases, self.top = spectrum.bases, float(spectrum.eigenvalues.max())
+        self.summaries = [spectrum.axes[v].T for v in self._runs] if size.low_rank else []
 
-        bases, reduced = zip(*map(_reduce, runs), strict=True)
-        self._axes, self._eigenvalues = _principal_axes(np.vstack(reduced))
-        del reduced
-        sharpest = self._build(self.alphas[0], np.float32)
-        self.dtype = np.float64 if exact or self._needs_float64(sharpest) else np.float32
-        self.bases = [None if basis is None else basis.astype(self.dtype) for basis in bases]
-        self.summaries = None
-        if self._low_rank:
-            self.summaries = [np.array(self._axes[v].T, self.dtype, order="C") for v in self._runs]
-
-        room = 0.75 * self.budget_bytes - build_bytes
-        self._group_size = max(1, int(room / (self._n_entries * self.dtype().itemsize)))
-        self._kept: list[Candidate] | None = None
-        if self._group_size >= len(self.alphas):
-            self._kept = [sharpest] if self.dtype is np.float32 else []
-            del sharpest
-            self._kept += [self._build(a, self.dtype) for a in self.alphas[len(self._kept) :]]
-            self._axes = np.empty((0, 0))
-
-    @property
-    def resident(self) -> bool:
-        """Whether the operators of all alphas are held at once."""
-        return self._kept is not None
-
-    def groups(self) -> Iterator[list[Candidate]]:
-        """Yield the candidates by rising alpha, in groups that fit the budget."""
-        if self._kept is not None:
-            yield self._kept
-            return
-        for start in range(0, len(self.alphas), self._group_size):
-            alphas = self.alphas[start : start + self._group_size]
-            yield [self._build(alpha, self.dtype) for alpha in alphas]
-
-    def _check_budget(self, n_rows: int, n_features: int) -> int:
-        """Refuse a problem that cannot fit; return the bytes in use while an alpha is built."""
-        rank = min(n_rows, n_features)
-        build = 8 * (2 * n_rows * rank + n_rows**2)
-        decompose = 8 * (2 * sum(self.n_scans) * n_features + 4 * rank**2)
-        needed = max(decompose, (build + 8 * self._n_entries) / 0.75)
-        if needed > self.budget_bytes:
-            raise InputError(
-                f"Ridge on {sum(self.n_scans):,} scans x {n_features:,} features needs "
-                f"{needed / 1e9:.2g} GB, but memory_gb is {self.budget_bytes / 1e9:g}. Raise it."
-            )
-        return build
-
-    def _needs_float64(self, sharpest: Candidate) -> bool:
-        blocks = (b for p in sharpest.pairs for b in (p.v_from_v, p.v_from_t, p.t_from_v))
-        amplification = max(np.linalg.norm(block, axis=1).max() for block in blocks)
-        shrinkage = self._eigenvalues.max() / self.alphas[-1]
-        return bool(
-            amplification > _FLOAT32_MAX_AMPLIFICATION or shrinkage < _FLOAT32_MIN_SHRINKAGE
-        )
-
-    def _build(self, alpha: float, dtype: type[np.floating[Any]]) -> Candidate:
-        scale = (self._eigenvalues + alpha) ** -0.5
-        root = self._axes * scale
+    def build(self, alpha: float) -> Candidate:
+        scale = (self._spectrum.eigenvalues + alpha) ** -0.5
+        root = self._spectrum.axes * scale
         leave = root @ root.T  # H, which becomes L one run of rows at a time
-        outer = []
+        outer: list[Array] = []
         for v in self._runs:
             own = np.eye(v.stop - v.start) - leave[v, v]
             inverse = _invert(own, alpha)
             # Multiplying by the inverse is quicker, but leaves a residual in step with its size.
             sharp = np.abs(inverse).max() > _SOLVE_FROM
             leave[v] = np.linalg.solve(own, leave[v]) if sharp else inverse @ leave[v]
-            weights = inverse @ (root[v] * scale) if self._low_rank else np.delete(leave[v], v, 1)
-            outer.append(np.ascontiguousarray(weights, dtype))
-        pairs = []
-        for i, j in combinations(range(len(self._runs)), 2):
+            leave[v, v] = 0
+            outer.append(inverse @ (root[v] * scale) if self.summaries else leave[v])
+        pairs, amplification = [], 0.0
+        for i, j in combinations(range(len(self._runs)), 2) if self.nested else ():
             # M is square in its first run, so that should be the shorter one.
             if len(outer[i]) > len(outer[j]):
                 i, j = j, i
@@ -170,31 +120,55 @@ class Operators:
             identity = np.eye(v.stop - v.start)
             m = _invert(identity - leave[v, t] @ leave[t, v], alpha)
             blocks = (identity - m, -(m @ leave[v, t]), -leave[t, v])
-            pairs.append(Pair(i, j, *(np.ascontiguousarray(block, dtype) for block in blocks)))
-        return Candidate(outer, pairs)
+            amplification = max(amplification, *(np.linalg.norm(b, axis=1).max() for b in blocks))
+            pairs.append(Pair(i, j, *blocks))
+        update = self._update(alpha, root, leave, pairs) if self.n_nuisance else None
+        coarse = amplification > _FLOAT32_MAX_AMPLIFICATION
+        return Candidate(outer, pairs, update, coarse or self.top < _FLOAT32_MIN_SHRINKAGE * alpha)
+
+    def _update(self, alpha: float, root: Array, leave: Array, pairs: list[Pair]) -> Update:
+        """Put the nuisance regressors through every fold, as if they were voxels."""
+        nuisance = self._spectrum.nuisance
+        residual = nuisance - leave @ nuisance
+        r = [residual[v] for v in self._runs]
+        errors = {(v, v): r[v] for v in range(len(r))}
+        for v, t, v_from_v, v_from_t, t_from_v in pairs:
+            errors[t, v] = r[v] - v_from_v @ r[v] - v_from_t @ r[t]
+            errors[v, t] = r[t] - t_from_v @ errors[t, v]
+        balance = np.square(nuisance).sum() / (self._spectrum.eigenvalues.sum() or 1)
+        penalties = (alpha * balance or 1) / np.array(BAND_RATIOS)
+        return build_update(nuisance, root, errors, self._runs, penalties)
 
 
-def check_alphas(alphas: ArrayLike) -> NDArray[np.float64]:
-    """Return the distinct alphas in rising order."""
-    values = np.unique(np.asarray(alphas, dtype=np.float64))
-    if not values.size or not (np.isfinite(values) & (values > 0)).all():
-        raise InputError(f"Alphas must be positive and finite; found {values.tolist()}.")
-    return values
+class Size(NamedTuple):
+    rows: list[int]
+    low_rank: bool
+    entries: int
+    room: int
+    block_room: int
 
 
-def _check_designs(designs: Sequence[ArrayLike]) -> list[Array]:
-    runs = [np.asarray(design) for design in designs]
-    if len(runs) < 3:
-        raise InputError(f"Nested ridge needs at least 3 runs; found {len(runs)}.")
-    for number, run in enumerate(runs, 1):
-        if run.ndim != 2 or len(run) < 2 or not run.size or run.shape[1] != runs[0].shape[1]:
-            raise InputError(
-                f"The design of run {number} has shape {run.shape}; expected (scans, features) "
-                "with at least 2 scans, and the same features in every run."
-            )
-        if not np.isfinite(run).all():
-            raise InputError(f"The design of run {number} holds NaN or infinite values.")
-    return runs
+def measure(
+    n_scans: list[int], n_features: int, n_nuisance: int, memory_gb: float, *, nested: bool = True
+) -> Size:
+    """Work out the operators' shapes, and refuse those that cannot fit."""
+    rows = [min(n, n_features + n_nuisance) for n in n_scans]
+    n_rows, rank, budget = sum(rows), min(sum(rows), n_features), memory_gb * 1e9
+    low_rank = n_features < n_rows - max(rows)
+    paired = nested * sum(min(a, b) ** 2 + 2 * a * b for a, b in combinations(rows, 2))
+    update = count_update(rows, n_nuisance)
+    entries = sum(n * (rank if low_rank else n_rows - n) for n in rows) + paired + update
+    building = 8 * ((2 + low_rank) * n_rows * rank + n_rows**2 + paired + 3 * update)
+    at_once = FEATURES_AT_ONCE if n_features >= sum(n_scans) else n_features
+    decomposing = 8 * (2 * sum(n_scans) * min(at_once, n_features) + 4 * rank**2)
+    needed = max(decomposing, (building + 4 * entries) / _OPERATORS_SHARE)
+    if needed > budget:
+        raise InputError(
+            f"Ridge on {sum(n_scans):,} scans x {n_features:,} features needs "
+            f"{1.05 * needed / 1e9:.2g} GB, but memory_gb is {memory_gb:g}. Raise it."
+        )
+    room = int(_OPERATORS_SHARE * budget - building)
+    return Size(rows, low_rank, entries, room, int((1 - _OPERATORS_SHARE) * budget))
 
 
 def _invert(matrix: Array, alpha: float) -> Array:
@@ -202,31 +176,6 @@ def _invert(matrix: Array, alpha: float) -> Array:
         inverse = np.linalg.inv(matrix)
         if np.abs(inverse).max() < _FLOAT64_MAX_AMPLIFICATION:
             return inverse
-    raise InputError(f"Alpha {alpha:g} is too small for features of this scale. Scale them down.")
-
-
-def _count_entries(rows: list[int], rank: int | None) -> int:
-    """Count the numbers in one alpha's operators."""
-    outer = sum(n * (rank or sum(rows) - n) for n in rows)
-    return outer + sum(min(a, b) ** 2 + 2 * a * b for a, b in combinations(rows, 2))
-
-
-def _reduce(design: Array) -> tuple[Array | None, Array]:
-    """Centre a run, and rewrite it in a basis of its columns if that has fewer rows."""
-    centred = design - design[0].astype(np.float64)  # leaves a constant column exactly zero
-    centred -= centred.mean(axis=0)
-    if centred.shape[1] >= len(centred):
-        return None, centred
-    basis, reduced = np.linalg.qr(centred)
-    return np.ascontiguousarray(basis.T), reduced
-
-
-def _principal_axes(design: Array) -> tuple[Array, Array]:
-    """Return `Z` and `w` with `Z Z' = X X'` and `Z' Z = diag(w)`, from the smaller Gram matrix."""
-    if design.shape[1] < len(design):
-        eigenvalues, vectors = np.linalg.eigh(design.T @ design)
-        return design @ vectors, eigenvalues.clip(min=0)
-    eigenvalues, vectors = np.linalg.eigh(design @ design.T)
-    eigenvalues = eigenvalues.clip(min=0)
-    vectors *= np.sqrt(eigenvalues)
-    return vectors, eigenvalues
+    raise TooSmallError(
+        f"Alpha {alpha:g} is too small for features of this scale. Scale them down."
+    )

@@ -3,25 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt
 
 from lmfmri.data.story import Story
-from lmfmri.settings import Settings
 
 Layer = NDArray[np.float32]
+Pooling = Literal["mean", "sum", "first", "last"]
 
 
-class Context(Settings):
-    """How much of the story before a word a transformer reads."""
+@dataclass(frozen=True)
+class Context:
+    """At most how much of the story a transformer reads at once, and how sub-words are pooled."""
 
-    sentences: NonNegativeInt | None = None
-    """At most this many earlier sentences. The paper uses 20."""
-    tokens: Annotated[int, Field(ge=8)] = 512
-    """At most this many tokens in a window, as in the paper, if the model takes as many."""
+    sentences: int | None = None
+    tokens: int = 512
+    pooling: Pooling = "mean"
 
 
 @dataclass(frozen=True)
@@ -88,8 +87,6 @@ class FeaturesOnly:
         return None
 
 
-def word_features(model: Model, story: Story, context: Context) -> Layer:
-    """Return (timed tokens, features): all layers side by side, each over its mean L2 norm."""
-    layers = model.layers(story, context)
-    norms = [float(np.linalg.norm(layer, axis=1).mean(dtype=np.float64)) for layer in layers]
-    return np.hstack([layer / (norm or 1) for layer, norm in zip(layers, norms, strict=True)])
+def normalised(layer: Layer) -> Layer:
+    """Divide by the mean L2 norm of the rows."""
+    return layer / (float(np.linalg.norm(layer, axis=1).mean(dtype=np.float64)) or 1)

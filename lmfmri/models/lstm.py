@@ -69,7 +69,7 @@ class Lstm(WordLevel):
     @torch.inference_mode()
     def layers(self, story: Story, context: Context) -> list[Layer]:
         ids, offsets = self.encode(story.text)
-        pooling = pooling_matrix(story, offsets)
+        pooling = pooling_matrix(story, offsets, context.pooling)
         by_layer = zip(*self._read(torch.from_numpy(ids)[:, None]), strict=True)
         return [pooling @ torch.cat(chunks)[1:, 0].cpu().numpy() for chunks in by_layer]
 

@@ -1,23 +1,29 @@
 """From a model's name to its files and its key, without loading it."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from lmfmri.data.regressors import find_regressors, times_file
 from lmfmri.errors import InputError
 from lmfmri.models.baselines import RandomEmbeddings, WordRate
 from lmfmri.models.interface import Model
 from lmfmri.models.vectors import VECTORS_FILE, WordVectors
 from lmfmri.store import Store, make_key
 
+Precision = Literal["auto", "float32", "bfloat16"]
+
 UNTRAINED = "untrained:"
+FEATURES = "features"  # the family of the user's own, which read no text
 CHECKPOINT_FILE = "lmfmri.json"  # marks a folder as a checkpoint of a sweep
 
-_BASELINES: dict[str, Callable[[], Model]] = {"random": RandomEmbeddings, "word-rate": WordRate}
+_BASELINES = ("random", "word-rate")
 _DESCRIPTION = ["*.json", "vocab*.txt", "merges.txt", "*.model", "*.codes"]
 _WEIGHTS = ["model*.safetensors"]
+_MAX_FLOAT32_PARAMETERS = 3e9
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Source:
     """All that is needed to load a model. `key` changes with its weights and tokenizer.
 
     It lies at `path`, as the `files` on the driver's disk, or in the store as `checkpoint`.
+    `weights` is the hash of a published model's weights alone.
     """
 
     key: str
@@ -34,10 +41,16 @@ class Source:
     untrained_seed: int | None = None
     files: tuple[Path, ...] = ()
     checkpoint: str | None = None
+    precision: str = "float32"
+    weights: str | None = None
 
     @classmethod
     def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> "Source":
         return cls(make_key("model", checkpoint=key), family, trained, checkpoint=key)
+
+    @property
+    def reads_text(self) -> bool:
+        return self.family != FEATURES
 
     def n_bytes(self, store: Store) -> int:
         if self.checkpoint:
@@ -45,8 +58,11 @@ class Source:
         return sum(file.stat().st_size for file in self.files)
 
     def load(self, device: str = "auto") -> Model:
+        if not self.reads_text:
+            raise InputError("Features from files are no language model, and read no new text.")
         if self.path is None:
-            return _BASELINES[self.family]()
+            random = self.family == "random"
+            return RandomEmbeddings(self.untrained_seed or 0) if random else WordRate()
         if self.family == "glove":
             return WordVectors(self.path if self.path.is_file() else self.path / VECTORS_FILE)
         if self.family == "ngram":
@@ -59,29 +75,39 @@ class Source:
             return Lstm(self.path, device, self.untrained_seed)
         from lmfmri.models.transformer import Transformer
 
-        return Transformer(self.path, device, self.untrained_seed)
+        return Transformer(self.path, device, self.untrained_seed, self.precision)
 
 
-def resolve_model(store: Store, name: str) -> Source:
+def resolve_model(store: Store, name: str, precision: Precision = "auto") -> Source:
     """Find a baseline, a file or folder, or a hub model, downloading it if need be."""
-    return _find(name, store.fingerprint)
+    return _find(name, store.fingerprint, precision)
 
 
-def load_model(name: str, device: str = "auto") -> Model:
+def load_model(name: str, device: str = "auto", precision: Precision = "auto") -> Model:
     """Load a model whose results are not stored, and which so needs no hash."""
-    return _find(name, lambda files: "").load(device)
+    return _find(name, lambda files: "", precision).load(device)
 
 
-def _find(name: str, fingerprint: Callable[[list[Path]], str]) -> Source:
-    if name in _BASELINES:
-        return Source(make_key("model", baseline=name), name, trained=False)
-    original = name.removeprefix(UNTRAINED)
+def split_seed(name: str) -> tuple[str, int | None]:
+    """Return a name without its "#SEED", and the seed if its weights are drawn at random."""
+    match = re.fullmatch(rf"({UNTRAINED}.*?|random)(?:#(\d{{1,9}}))?", name, re.DOTALL)
+    return (match[1], int(match[2] or 0)) if match else (name, None)
+
+
+def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precision) -> Source:
+    original, seed = split_seed(name)
     if original in _BASELINES:
-        raise InputError(f"{original} has no untrained twin, since it is not trained.")
-    seed = 0 if original != name else None
-    patterns = _DESCRIPTION + (_WEIGHTS if seed is None else [])
-    path = Path(original).expanduser()
-    path = path.resolve() if path.exists() else _download(original, patterns)
+        key = make_key("model", baseline=original, seed=seed)
+        return Source(key, original, trained=False, untrained_seed=seed)
+    if name.startswith(f"{FEATURES}:"):
+        runs = find_regressors(name.partition(":")[2])
+        times = [times_file(file) for file in runs if times_file(file).exists()]
+        key = make_key("model", features=fingerprint(runs + times), timed=len(times))
+        return Source(key, FEATURES, trained=True, files=(*runs, *times))
+    original = original.removeprefix(UNTRAINED)
+    if original in _BASELINES or original.startswith(f"{FEATURES}:"):
+        raise InputError(f"{original} has no untrained twin, since it is not trained here.")
+    path = _locate(original, _DESCRIPTION + (_WEIGHTS if seed is None else []))
 
     family, trained = _describe(name, path)
     if family == "ngram" and seed is not None:
@@ -89,16 +115,48 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str]) -> Source:
     if family == "glove":
         if seed is not None:
             raise InputError(f"{original} holds word vectors, whose untrained twin is `random`.")
-        files = [path if path.is_file() else path / VECTORS_FILE]
-    elif seed is None and not any(path.glob(_WEIGHTS[0])):
+        weights, others = [path if path.is_file() else path / VECTORS_FILE], []
+    else:
+        weights = sorted(path.glob(_WEIGHTS[0])) if seed is None else []
+        others = sorted({file for pattern in _DESCRIPTION for file in path.glob(pattern)})
+    if seed is None and not weights:
         raise InputError(
             f"Model {name} has no safetensors weights, and lmfmri loads no pickle. If you trust "
             "it, load it with transformers and give the folder that `save_pretrained` writes."
         )
-    else:
-        files = sorted({file for pattern in patterns for file in path.glob(pattern)})
-    key = make_key("model", files=fingerprint(files), untrained_seed=seed)
-    return Source(key, family, trained and seed is None, path, seed, tuple(files))
+    chosen, digest = _precision(path, precision), fingerprint(weights) if weights else None
+    key = make_key("model", files=[fingerprint(others), digest], seed=seed, precision=chosen)
+    trained &= seed is None
+    return Source(key, family, trained, path, seed, (*others, *weights), None, chosen, digest)
+
+
+def _locate(name: str, patterns: list[str]) -> Path:
+    """A folder's revisions are its subfolders."""
+    folder, _, revision = name.rpartition("@")
+    for path in (Path(name).expanduser(), Path(folder or name, revision).expanduser()):
+        if path.exists():
+            return path.resolve()
+    if folder and Path(folder).expanduser().is_dir():
+        raise InputError(f"The folder {folder} has no subfolder for the revision {revision}.")
+    return _download(name, patterns)
+
+
+def _precision(path: Path, asked: Precision) -> str:
+    """The model's size decides, never the hardware, so that results do not depend on that."""
+    if not (path / "config.json").is_file():
+        return "float32"
+    if asked != "auto":
+        return asked
+    config = json.loads((path / "config.json").read_bytes())
+    config = config.get("text_config") or config
+    width, depth = (
+        next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
+        for keys in (
+            ("hidden_size", "n_embd", "d_model"),
+            ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
+        )
+    )
+    return "bfloat16" if 12 * depth * width**2 > _MAX_FLOAT32_PARAMETERS else "float32"
 
 
 def _describe(name: str, path: Path) -> tuple[str, bool]:

@@ -26,7 +26,13 @@ _MASK_PERIOD = 7
 class Transformer:
     """A model folder's network and tokenizer. With `untrained_seed` its weights are drawn anew."""
 
-    def __init__(self, folder: Path, device: str = "auto", untrained_seed: int | None = None):
+    def __init__(
+        self,
+        folder: Path,
+        device: str = "auto",
+        untrained_seed: int | None = None,
+        precision: str = "float32",
+    ) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.device = resolve_device(device)
@@ -36,7 +42,7 @@ class Transformer:
         )
         if not self.tokenizer.is_fast:
             raise InputError(f"The tokenizer in {folder} gives no character offsets.")
-        network, self._has_head = _load_network(folder, untrained_seed)
+        network, self._has_head = _load_network(folder, untrained_seed, precision)
         self.network = network.to(self.device).eval()
         self.causal = not _is_masked(network.config) and self._ignores_later_tokens()
         self._prefix, self._suffix = self._special_tokens()
@@ -44,7 +50,7 @@ class Transformer:
     @torch.inference_mode()
     def layers(self, story: Story, context: Context) -> list[Layer]:
         ids, offsets = self._encode(story.text)
-        pooling = pooling_matrix(story, offsets)
+        pooling = pooling_matrix(story, offsets, context.pooling)
         windows = plan_windows(
             np.maximum.accumulate(offsets[:, 0]).searchsorted(story.sentence_ends),
             self._capacity(context.tokens),
@@ -211,8 +217,8 @@ def _is_masked(config: Any) -> bool:
     return listed and not getattr(config, "is_decoder", False)
 
 
-def _load_network(folder: Path, untrained_seed: int | None) -> tuple[Any, bool]:
-    """Return the network in float32, and whether it has the weights to predict tokens."""
+def _load_network(folder: Path, untrained_seed: int | None, precision: str) -> tuple[Any, bool]:
+    """Return the network, and whether it has the weights to predict tokens."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     masked = _is_masked(config)
     causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -222,7 +228,7 @@ def _load_network(folder: Path, untrained_seed: int | None) -> tuple[Any, bool]:
     config.use_cache = False
     if getattr(config, "activation_function", None) == "gelu_new":
         config.activation_function = "gelu_pytorch_tanh"  # the same function, in one kernel
-    options = {"dtype": torch.float32, "trust_remote_code": False}
+    options = {"dtype": getattr(torch, precision), "trust_remote_code": False}
     if untrained_seed is not None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(untrained_seed)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lmfmri.data.story import Story
+from lmfmri.models.interface import Pooling
 
 Indices = NDArray[np.int64]
 
@@ -19,8 +20,8 @@ class Window(NamedTuple):
     end: int
 
 
-def pooling_matrix(story: Story, offsets: Indices) -> sparse.csc_array:
-    """Return the (timed tokens, sub-words) matrix that averages each token's sub-words.
+def pooling_matrix(story: Story, offsets: Indices, pooling: Pooling = "mean") -> sparse.csc_array:
+    """Return the (timed tokens, sub-words) matrix that pools each token's sub-words.
 
     `offsets` is (sub-words, 2), in characters. A sub-word that runs on into the next word belongs
     to that word alone, or the earlier one would see it. A token left with no sub-word takes the
@@ -32,10 +33,12 @@ def pooling_matrix(story: Story, offsets: Indices) -> sparse.csc_array:
     sub_starts, sub_stops = np.maximum.accumulate(offsets, axis=0).T
     end = np.minimum(np.searchsorted(sub_starts, stops), sub_stops.searchsorted(next_word, "right"))
     begin = np.minimum(sub_stops.searchsorted(starts, "right"), end - 1).clip(min=0)
+    if pooling in ("first", "last"):
+        begin, end = (begin, begin + 1) if pooling == "first" else ((end - 1).clip(min=0), end)
     counts = end - begin
     rows = np.repeat(np.arange(len(starts)), counts)
     columns = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - begin, counts)
-    weights = (1 / counts[rows]).astype(np.float32)
+    weights = (1 / counts[rows] if pooling == "mean" else np.ones(len(rows))).astype(np.float32)
     return sparse.csc_array((weights, (rows, columns)), shape=(len(starts), len(offsets)))
 
 

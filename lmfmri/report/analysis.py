@@ -18,7 +18,8 @@ class Analysis:
     """Results with the same `key` can be compared.
 
     `regions` are positions in `channels`, `voxels` is the key of the voxel set, and `facts` are
-    the settings, versions and input hashes of the methods paragraph.
+    the settings, versions and input hashes of the methods paragraph. `partitions` has two models'
+    names and the key of their partition.
     """
 
     key: str
@@ -31,6 +32,7 @@ class Analysis:
     voxel_set: str
     statistics: Statistics
     facts: dict[str, Any]
+    partitions: list[tuple[str, str, str]]
 
     def save(self, store: Store, listed: list[str], failed: list[str]) -> None:
         """Make this the latest, with the models that its sweep scored and those that failed."""

@@ -1,5 +1,6 @@
 """Figures at a journal's full width. Each function draws one, or None if it has nothing to show."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ STYLE: Any = {
     "pdf.fonttype": 42,
 }
 WIDTH = 7.2
+MAX_ROWS = 60
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = {"glove": "#E69F00", "lstm": "#D55E00", "gpt2": "#009E73", "bert": "#0072B2"}
 _COLOURS["ngram"] = "#CC79A7"
@@ -34,18 +36,45 @@ _NAMES = {"glove": "GloVe", "lstm": "LSTM", "gpt2": "GPT-2", "bert": "BERT", "ng
 _MARKERS = "osD^vP*X"
 
 
-def brain_scores(results: Sequence[Result], ceiling: float) -> Figure:
+def by_subject(
+    results: Sequence[Result], column: str, label: str, marks: dict[str, float]
+) -> Figure:
+    """`marks` are named vertical lines."""
     figure, axes = _rows([result.model for result in results])
     for row, result in enumerate(results):
-        colour, (mean, low, high) = _colour(result), interval(result.scores)
-        jitter = np.linspace(-0.22, 0.22, len(result.scores) + 2)[1:-1]
-        axes.plot(result.scores, row + jitter, ".", color=colour, alpha=0.35, ms=4, mew=0)
+        colour, values = _colour(result), result.column(column)
+        (mean, low, high), jitter = (
+            interval(values),
+            np.linspace(-0.22, 0.22, len(values) + 2)[1:-1],
+        )
+        axes.plot(values, row + jitter, ".", color=colour, alpha=0.35, ms=4, mew=0)
         axes.plot([low, high], [row, row], color=colour, lw=1.5)
         axes.plot(mean, row, "o", color=colour, mfc=colour if result.trained else "white", ms=5)
-    if np.isfinite(ceiling):
-        axes.axvline(ceiling, color="0.3", ls="--", lw=0.8)
-        axes.text(ceiling, 1.01, "noise ceiling", transform=axes.get_xaxis_transform(), ha="center")
-    axes.set_xlabel("Brain score (mean R)")
+    for name, at in ((name, at) for name, at in marks.items() if np.isfinite(at)):
+        axes.axvline(at, color="0.3", ls="--", lw=0.8)
+        axes.text(at, 1.01, name, transform=axes.get_xaxis_transform(), ha="center")
+    axes.set_xlabel(label)
+    return figure
+
+
+def depth_curves(curves: Sequence[tuple[Result, Array]]) -> Figure:
+    """Each array is (layers, subjects). A model shares a panel with its untrained twins."""
+    panels: dict[str, list[tuple[Result, Array]]] = {}
+    for result, scores in sorted(curves, key=lambda pair: not pair[0].trained):
+        name = re.sub(r"^untrained:|#\d+(?=$| \[)", "", result.model)
+        panels.setdefault(name, []).append((result, scores))
+    figure, row = _panels(dict.fromkeys(panels, ()), share_y=True)
+    for axes, (name, members) in zip(row, panels.items(), strict=True):
+        axes.set_title(clip(name, 120 // min(len(panels), 4)))
+        for result, scores in members:
+            colour, (mean, low, high) = _colour(result), np.array([*map(interval, scores)]).T
+            axes.fill_between(range(len(mean)), low, high, color=colour, alpha=0.12, lw=0)
+            style, face = ("o-", colour) if result.trained else ("o--", "white")
+            axes.plot(mean, style, color=colour, mfc=face, ms=3.5, lw=1)
+        axes.axhline(0, color="0.8", lw=0.8, zorder=0)
+        axes.set_xlabel("Layer")
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    row[0].set_ylabel("Brain score")
     return figure
 
 
@@ -123,7 +152,7 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
     """Brain score against depth, training step and corpus, wherever the sweep varies them."""
     own = [result for result in results if result.checkpoint]
     lines = {key: _lines(own, key) for key in ("layers", "corpus")}
-    curves = [result for result in own if len(result.curves.get("brain_score", [])) > 2]
+    curves = [result for result in results if len(result.curves.get("brain_score", [])) > 2]
     shown = [name for name, each in {**lines, "step": curves}.items() if each]
     if not shown:
         return None
@@ -164,7 +193,10 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
         axes.set_xlabel(key.capitalize())
     row[0].set_ylabel("Brain score")
     drawn = [*curves, *(line[0] for each in lines.values() for line in each)]
-    keys = [Line2D([], [], color=_COLOURS[f], label=_NAMES[f]) for f in _by_family(drawn)]
+    keys = [
+        Line2D([], [], color=_colour(members[0]), label=_NAMES.get(family, family))
+        for family, members in _by_family(drawn).items()
+    ]
     keys += [Line2D([], [], color="0.4", ls="--", label="untrained")] * any(
         not r.trained for r in drawn
     )

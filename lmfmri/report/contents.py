@@ -1,26 +1,29 @@
 """The fMRI sections of the report, in order. Each part appears wherever the results allow it."""
 
-from typing import Any
-
 import numpy as np
 
 from lmfmri.models.sources import UNTRAINED
 from lmfmri.report import charts, cortex_figures, tables
 from lmfmri.report.analysis import Analysis
 from lmfmri.report.contrasts import Contrast, comparable_group, twins
+from lmfmri.report.control_contents import ControlContents
 from lmfmri.report.cortex import covers_cortex
 from lmfmri.report.files import folder_name
 from lmfmri.report.group_maps import GroupMaps
-from lmfmri.report.methods import describe_threshold, describe_voxels, methods_paragraph
+from lmfmri.report.methods import (
+    INTERVALS,
+    SHIFTS,
+    describe_threshold,
+    describe_voxels,
+    methods_paragraph,
+)
 from lmfmri.report.page import Page
 from lmfmri.report.results import Result
 from lmfmri.stats.group import MIN_SUBJECTS, Array, GroupTest, mean_of_known, top_share
 from lmfmri.store import Store
 
-_MAX_CHART_ROWS, _MAX_CORTEX_ROWS = 60, 12
 _MIN_VOXELS_FOR_DISTRIBUTIONS = 100
 _TOP_SHARE = 0.1
-_INTERVALS = "Intervals are 95%, over subjects, and hold for this story."
 _CONTRASTS = {
     "asked": "The contrasts that were asked for",
     "training": "The gain from training",
@@ -36,6 +39,7 @@ class Contents:
     def __init__(self, page: Page, store: Store, analysis: Analysis, results: list[Result]) -> None:
         self.analysis, self.results = analysis, results
         self.page, self.maps = page, GroupMaps(page.out, store, analysis, results)
+        self._store = store
         self._voxels = store.read_arrays(analysis.voxels)
         self._mean_r = {r.model: mean_of_known(self.maps.by_subject(r.model)) for r in results}
         self._on_cortex = covers_cortex(analysis.grid)
@@ -47,7 +51,10 @@ class Contents:
         analysis, results, page = self.analysis, self.results, self.page
         page.begin(simulated=analysis.simulated)
         self._scores()
+        controls = ControlContents(page, self._store, self.maps, analysis, results)
+        controls.gains()
         self._localisation()
+        controls.rest()
         self._contrasts(contrasts)
         self._overlaps()
         self._training()
@@ -64,13 +71,14 @@ class Contents:
         page.written += self.maps.written
 
     def _scores(self) -> None:
-        section, best = "Scores", self.results[:_MAX_CHART_ROWS]
+        section, best = "Scores", self.results[: charts.MAX_ROWS]
         names = [result.model for result in best]
-        caption = f"Each subject (dots) and their mean. Open circles are untrained. {_INTERVALS}"
-        self.page.figure(
-            section, "brain_scores", charts.brain_scores(best, best[0].ceiling), caption, names
-        )
-        caption = f"{self._scored_over} {_INTERVALS} Perplexity compares only within one tokenizer."
+        caption = f"Each subject (dots) and their mean. Open circles are untrained. {INTERVALS}"
+        marks = {"noise ceiling": best[0].ceiling}
+        dots = charts.by_subject(best, "brain_score", "Brain score (mean R)", marks)
+        self.page.figure(section, "brain_scores", dots, caption, names)
+        caption = f"{self._scored_over} {INTERVALS} {SHIFTS}"
+        caption += " Perplexity compares only within one tokenizer."
         rows = tables.model_rows(self.analysis, self.results)
         self.page.table(section, "models", rows, caption, voxel_set=self.analysis.voxel_set)
         if not self._many_voxels:
@@ -106,8 +114,13 @@ class Contents:
                 "The SRM25 set from all runs, coloured by how well the other subjects predict it."
             )
             names = [result.model for result in self.results]
-            self._cortex(
-                section, "reliable_voxels", {"": (ceiling, self._voxels["overall"])}, caption, names
+            self.maps.draw(
+                self.page,
+                section,
+                "reliable_voxels",
+                {"": (ceiling, self._voxels["overall"])},
+                caption,
+                names,
             )
         for result in self.results:
             folder, mean_r = folder_name(result.model), self._mean_r[result.model]
@@ -121,11 +134,16 @@ class Contents:
             if self._testable
             else "with too few subjects to test"
         )
-        self._cortex(
-            section, "mean_r", shown, f"Mean R where it is above zero, {threshold}.", list(shown)
+        self.maps.draw(
+            self.page,
+            section,
+            "mean_r",
+            shown,
+            f"Mean R where it is above zero, {threshold}.",
+            list(shown),
         )
-        rows = tables.region_rows(self.analysis, self.results, self.maps)
-        caption = f"Mean R over all voxels of each region, unsmoothed. {_INTERVALS}"
+        rows = tables.region_rows(self.analysis, self.results, self.maps.by_subject)
+        caption = f"Mean R over all voxels of each region, unsmoothed. {INTERVALS}"
         self.page.table(section, "regions", rows, caption, voxel_set="each region")
 
     def _contrasts(self, contrasts: list[Contrast]) -> None:
@@ -136,7 +154,7 @@ class Contents:
             )
             tests[contrast.title] = self.maps.test(contrast.weights, folder, two_sided=True)
         threshold = f"two-sided, {describe_threshold(self.analysis.statistics)}"
-        caption = f"Paired differences in brain score. {self._scored_over} {_INTERVALS}"
+        caption = f"Paired differences in brain score. {self._scored_over} {INTERVALS}"
         caption += (
             f" Significant voxels are counted over the whole mask, {threshold}." * self._testable
         )
@@ -146,8 +164,14 @@ class Contents:
             members = [c for c in contrasts if c.kind == kind and c.title in tests]
             shown = {c.title: (tests[c.title].effect, tests[c.title].significant) for c in members}
             names = [name for contrast in members for name in contrast.weights]
-            self._cortex(
-                section, f"contrast_{kind}", shown, f"{title}: {threshold}.", names, signed=True
+            self.maps.draw(
+                self.page,
+                section,
+                f"contrast_{kind}",
+                shown,
+                f"{title}: {threshold}.",
+                names,
+                signed=True,
             )
 
     def _overlaps(self) -> None:
@@ -188,9 +212,9 @@ class Contents:
             self.page.figure("Overlaps", "overlaps", figure, caption, names)
 
     def _training(self) -> None:
-        section, results = "Training and perplexity", self.results[:_MAX_CHART_ROWS]
+        section, results = "Training and perplexity", self.results[: charts.MAX_ROWS]
         names = [result.model for result in results if result.trained]
-        caption = f"Score against perplexity. Lines join a model's checkpoints. {_INTERVALS}"
+        caption = f"Score against perplexity. Lines join a model's checkpoints. {INTERVALS}"
         self.page.figure(
             section, "perplexity", charts.perplexity_against_score(results), caption, names
         )
@@ -199,7 +223,7 @@ class Contents:
             section,
             "settings",
             figure,
-            f"Brain score by what the sweep varied. {_INTERVALS}",
+            f"Brain score by what the sweep varied. {INTERVALS}",
             names,
         )
         caption = "Validation loss (solid) and training loss (dotted), leaving out step 0."
@@ -207,31 +231,3 @@ class Contents:
 
     def _gain(self, result: Result) -> Array:
         return np.asarray(self._mean_r[result.model] - self._mean_r[UNTRAINED + result.model])
-
-    def _cortex(
-        self,
-        section: str,
-        name: str,
-        maps: dict[str, tuple[Array, Any]],
-        caption: str,
-        models: list[str],
-        *,
-        signed: bool = False,
-    ) -> None:
-        if not maps or not self._on_cortex:
-            return
-        if len(maps) > _MAX_CORTEX_ROWS:
-            caption += f" The first {_MAX_CORTEX_ROWS} of {len(maps)} are drawn; maps/ has all."
-        volumes = {
-            title + " (nothing to show)" * (not where.any()): (
-                self.maps.volume(values),
-                self.maps.volume(where) > 0,
-            )
-            for title, (values, where) in list(maps.items())[:_MAX_CORTEX_ROWS]
-        }
-        figure = cortex_figures.cortex_maps(
-            self.analysis.grid, volumes, "Difference in R" if signed else "R", signed=signed
-        )
-        self.page.figure(
-            section, name, figure, f"{caption} The images are taken to be in MNI space.", models
-        )

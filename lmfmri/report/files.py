@@ -1,6 +1,7 @@
 """`scores.parquet`, and names for the files beside it."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,9 +24,11 @@ def write_scores(out: Path, store: Store, results: list[Result]) -> None:
     rows = [
         {"model": result.model, **subject, "family": result.family, "trained": result.trained}
         | {"share_of_ceiling": result.share_of_ceiling(subject["brain_score"])}
+        | {"best_layer_score": subject.get("best_layer_score", math.nan)}
+        | result.p_values
         | result.metrics
         | {"step": result.step, "simulated": result.simulated}
-        | {"checkpoint": folders[result.model]}
+        | {"checkpoint": folders[result.model], "weights_hash": result.params.get("weights_hash")}
         for result in results
         for subject in result.subjects
     ]

@@ -20,12 +20,17 @@ _FORMATS = {
     "bits_per_byte": ".3f",
     "share_of_ceiling": ".0%",
     **dict.fromkeys(("elpd", "se", "elpd_diff", "dse"), ",.1f"),
+    **dict.fromkeys(("p_score", "p_gain"), ".2g"),
     "max_rhat": ".3f",
     "min_ess": ",.0f",
     "max_pareto_k": ".2f",
 }
 _HEADINGS = {"low": "95% from", "high": "to", "corpus_mb": "MB", "mean_r": "mean R"}
 _HEADINGS |= {
+    "p_score": "p",
+    "p_gain": "p",
+    "brain_score_sd": "SD",
+    "gain_sd": "SD",
     "max_rhat": "R-hat",
     "min_ess": "ESS",
     "max_pareto_k": "largest k",

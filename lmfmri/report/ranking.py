@@ -5,6 +5,8 @@ import math
 from lmfmri.erp.psis import HIGH_K
 from lmfmri.report.comparison import Comparison, effect_rows, loo_rows
 from lmfmri.report.results import Result
+from lmfmri.report.tables import seed_rows
+from lmfmri.stats.group import interval
 from lmfmri.store import Store
 from lmfmri.terminal import print_table
 
@@ -15,6 +17,8 @@ def print_ranking(results: list[Result]) -> None:
             result.model,
             _cell(result.brain_score, ".4f"),
             _cell(result.standard_error, ".4f"),
+            _cell(result.p_values["p_score"], ".2g"),
+            *_gain_cells(result),
             _cell(result.share_of_ceiling(result.brain_score), ".0%"),
             _cell(result.metrics["perplexity"], ",.1f", "*" * result.metrics["masked"]),
             _cell(result.metrics["bits_per_byte"], ".3f"),
@@ -24,7 +28,12 @@ def print_ranking(results: list[Result]) -> None:
     first = results[0]
     title = f"Brain scores over {len(first.scores)} subjects, voxel set {first.params['voxel_set']}"
     title += " (SIMULATED data)" * first.simulated
-    caption = "SE is over subjects and holds for this story."
+    caption = "SE and intervals are over subjects, and hold for this story."
+    if any(math.isfinite(result.p_values["p_score"]) for result in results):
+        caption += " p is against shifts of the stimulus in time."
+    baselines = {_cell(result.mean("baseline_score"), ".4f") for result in results} - {""}
+    if baselines:
+        caption += f" Gain is over the nuisance model ({', '.join(sorted(baselines))})."
     texts = {"test": "the corpus's test split", "story": "the story"}
     used = [
         text
@@ -35,12 +44,22 @@ def print_ranking(results: list[Result]) -> None:
         caption += f" Perplexity is per token of {' or '.join(used)}."
     if any(result.metrics["masked"] for result in results):
         caption += " * Masked perplexity, not comparable with the others."
-    print_table(
-        title,
-        ["model", "brain score", "SE", "of ceiling", "perplexity", "bits/byte"],
-        rows,
-        caption,
-    )
+    for row in seed_rows(results):
+        caption += (
+            f"\nOver {row['seeds']} seeds, {row['model']} scores {row['brain_score']:.4f} "
+            f"(SD {row['brain_score_sd']:.4f})."
+        )
+    headings = ["model", "brain score", "SE", "p", "gain", "95%", "p"]
+    headings += ["of ceiling", "perplexity", "bits/byte"]
+    used_columns = [n for n in range(len(headings)) if any(row[n] for row in rows)]
+    headings, *rows = ([row[n] for n in used_columns] for row in (headings, *rows))
+    print_table(title, headings, rows, caption)
+
+
+def _gain_cells(result: Result) -> list[str]:
+    gain, low, _ = interval(result.column("gain"))
+    spread = _cell(gain - low, ".4f")
+    return [_cell(gain, "+.4f"), spread and f"±{spread}", _cell(result.p_values["p_gain"], ".2g")]
 
 
 def print_comparison(store: Store, comparison: Comparison) -> None:

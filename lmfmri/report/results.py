@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lmfmri.stats.group import mean_of_known
+from lmfmri.stats.group import Array, mean_of_known
 from lmfmri.store import Store, make_key
 
 
@@ -40,13 +40,21 @@ class Result(Description):
     Attributes
     ----------
     subjects : per subject, the columns of `scores.parquet` that differ between subjects.
-    summary : the key of each subject's map of R.
+    summaries : the keys of its "scores", and of any "null", "layers" and "subject_maps".
+    p_values : of the score and of the gain, against shifts of the stimulus.
     """
 
     simulated: bool
     analysis: str
-    summary: str
+    summaries: dict[str, str]
     subjects: list[dict[str, Any]]
+    p_values: dict[str, float]
+
+    def column(self, name: str) -> Array:
+        return np.array([row.get(name, math.nan) for row in self.subjects])
+
+    def mean(self, name: str) -> float:
+        return float(mean_of_known(self.column(name)))
 
     @property
     def scores(self) -> list[float]:
@@ -65,7 +73,7 @@ class Result(Description):
 
     @cached_property
     def ceiling(self) -> float:
-        return float(mean_of_known(np.array([row["noise_ceiling"] for row in self.subjects])))
+        return self.mean("noise_ceiling")
 
     def share_of_ceiling(self, score: float) -> float:
         """Divide by the group's ceiling, since one subject's is too noisy to divide by."""

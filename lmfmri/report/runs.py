@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from lmfmri.report.comparison import Comparison, effect_rows, loo_rows
 from lmfmri.report.files import folder_name
 from lmfmri.report.results import Description, Result
+from lmfmri.report.tables import seed_rows
+from lmfmri.stats.group import interval
 from lmfmri.store import Store
 
 _ERP_METRICS = {"elpd": "elpd_loo", "elpd_diff": "elpd_diff", "dse": "elpd_dse"}
@@ -37,6 +38,9 @@ def describe_runs(
     A model that has both kinds of result, from the same weights, has one run in both lists.
     """
     scored = {result.model: _scored_run(result) for result in results}
+    for row in (row for row in seed_rows(results) if row["model"] in scored):
+        figures = {f"seeds_{key}": row[key] for key in row.keys() - {"model", "seeds"}}
+        scored[row["model"]].add(figures)
     compared: dict[str, Run] = {}
     if comparison is not None:
         known = {each.model: _model_run(each) for each in comparison.described}
@@ -73,7 +77,10 @@ def _scored_run(result: Result) -> Run:
     finals = {"brain_score": result.brain_score, "brain_score_se": result.standard_error}
     finals["noise_ceiling"] = result.ceiling
     finals["share_of_ceiling"] = result.share_of_ceiling(result.brain_score)
-    for share in ("share_lowest_alpha", "share_highest_alpha"):
-        finals[share] = fmean(row[share] for row in result.subjects)
-    run.add(finals)
+    for name in ("baseline_score", "best_layer_score", "share_lowest_alpha", "share_highest_alpha"):
+        finals[name] = result.mean(name)
+    finals |= dict(
+        zip(("gain", "gain_low", "gain_high"), interval(result.column("gain")), strict=True)
+    )
+    run.add(finals | result.p_values)
     return run

@@ -1,7 +1,9 @@
 """The report's tables, as rows that go to both the page and Parquet."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -10,9 +12,8 @@ from numpy.typing import NDArray
 
 from lmfmri.report.analysis import Analysis
 from lmfmri.report.contrasts import Contrast
-from lmfmri.report.group_maps import GroupMaps
 from lmfmri.report.results import Result
-from lmfmri.stats.group import GroupTest, interval, mean_of_known, overlap
+from lmfmri.stats.group import Array, GroupTest, interval, mean_of_known, overlap
 
 Rows = list[dict[str, Any]]
 
@@ -27,8 +28,57 @@ def model_rows(analysis: Analysis, results: list[Result]) -> Rows:
         | {"corpus_mb": sizes.get(result.params.get("corpus"), math.nan) / 1e6}
         | {key: result.metrics[key] for key in ("perplexity", "masked", "bits_per_byte")}
         | _with_interval("brain_score", result.scores)
+        | {"p_score": result.p_values["p_score"]}
         | {"share_of_ceiling": result.share_of_ceiling(result.brain_score)}
         for result in results
+    ]
+
+
+def gain_rows(results: list[Result]) -> Rows:
+    rows = [
+        {"model": result.model, "brain_score": result.brain_score}
+        | {"baseline_score": result.mean("baseline_score")}
+        | _with_interval("gain", result.column("gain"))
+        | {"p_gain": result.p_values["p_gain"]}
+        for result in results
+        if math.isfinite(result.mean("gain"))
+    ]
+    return sorted(rows, key=lambda row: -row["gain"])
+
+
+def seed_rows(results: list[Result]) -> Rows:
+    """The mean and standard deviation over the seeds of each untrained model that has several."""
+    groups: dict[str, list[Result]] = {}
+    for result in (result for result in results if not result.trained):
+        name = re.sub(r"#\d+(?=$| \[)" + r"|-seed\d+" * bool(result.checkpoint), "", result.model)
+        groups.setdefault(name, []).append(result)
+    return [
+        {"model": name, "seeds": len(members)}
+        | {
+            column + ending: float(summary([member.mean(column) for member in members]))
+            for column in ("brain_score", "gain")
+            for ending, summary in (("", np.mean), ("_sd", partial(np.std, ddof=1)))
+        }
+        for name, members in groups.items()
+        if len(members) > 1
+    ]
+
+
+def layer_rows(layers: Mapping[str, Mapping[str, Array]]) -> Rows:
+    """`layers` has each model's stored summary."""
+    return [
+        {"model": model, "layer": str(layer)} | _with_interval("brain_score", scores)
+        for model, found in layers.items()
+        for layer, scores in [*enumerate(found["scores"]), ("best", found["best_layer_score"])]
+    ]
+
+
+def partition_rows(first: str, second: str, found: Mapping[str, Array]) -> Rows:
+    parts = {"unique_first": f"only {first}", "unique_second": f"only {second}", "shared": "shared"}
+    return [
+        {"first": first, "second": second, "part": title}
+        | _with_interval("variance", found[f"mean_{name}"])
+        for name, title in parts.items()
     ]
 
 
@@ -59,13 +109,15 @@ def overlap_rows(sets: Mapping[str, Mapping[str, NDArray[np.bool_]]]) -> Rows:
     ]
 
 
-def region_rows(analysis: Analysis, results: list[Result], maps: GroupMaps) -> Rows:
+def region_rows(
+    analysis: Analysis, results: list[Result], by_subject: Callable[[str], Array]
+) -> Rows:
     regions = analysis.regions
     if not regions and len(analysis.channels) <= _MAX_CHANNELS_AS_REGIONS:
         regions = {f"channel {c + 1}": np.array([n]) for n, c in enumerate(analysis.channels)}
     rows = []
     for result in results if regions else []:
-        r = maps.by_subject(result.model)
+        r = by_subject(result.model)
         rows += [
             {"region": name, "voxels": len(voxels), "model": result.model}
             | _with_interval("mean_r", mean_of_known(r[:, voxels], axis=1))

@@ -122,8 +122,10 @@ def _load_scores(store: Store, statistics: dict[str, Any]) -> _Scores:
     planned = tuple(pair for pair in analysis.statistics.contrasts if not set(pair) & set(failed))
     settings = dict(analysis.statistics) | {"contrasts": planned} | statistics
     analysis = replace(analysis, statistics=Statistics(**settings))
+    partitions = [each for each in analysis.partitions if store.has(each[2])]
+    analysis = replace(analysis, partitions=partitions)
     stored = [result for result in load_results(store) if result.model not in failed]
-    if lost := [result.model for result in stored if not store.has(result.summary)]:
+    if lost := [result.model for result in stored if store.missing(result.summaries.values())]:
         note(f"Not listed until they are scored again: {', '.join(lost)}.")
         stored = [result for result in stored if result.model not in lost]
     results = [result for result in stored if result.analysis == analysis.key]

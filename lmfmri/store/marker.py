@@ -10,7 +10,7 @@ import xxhash
 from lmfmri.errors import InputError
 from lmfmri.store.places import Bucket, Disk
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARKERS = ("format.json", "format.spare.json")  # nothing else could restore one that is damaged
 
 

@@ -1,21 +1,26 @@
 """All that a sweep script imports."""
 
 from lmfmri.corpus.settings import Corpus
+from lmfmri.encoding.alphas import PAPER_ALPHAS
+from lmfmri.encoding.settings import Design, design_grid
 from lmfmri.erp.settings import Erp
-from lmfmri.models.interface import Context
 from lmfmri.stats.group import Statistics
-from lmfmri.sweep.settings import PAPER_CONTEXT, Resources, Sweep
+from lmfmri.sweep.settings import PAPER_DESIGN, Controls, Resources, Revisions, Sweep
 from lmfmri.training.settings import Ngram, Training, grid
 
 __all__ = [
-    "PAPER_CONTEXT",
-    "Context",
+    "PAPER_ALPHAS",
+    "PAPER_DESIGN",
+    "Controls",
     "Corpus",
+    "Design",
     "Erp",
     "Ngram",
     "Resources",
+    "Revisions",
     "Statistics",
     "Sweep",
     "Training",
+    "design_grid",
     "grid",
 ]

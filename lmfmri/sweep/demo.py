@@ -5,7 +5,7 @@ from pathlib import Path
 from lmfmri.data.simulate import simulate_corpus, simulate_study
 from lmfmri.data.simulate_trials import simulate_trials
 from lmfmri.errors import InputError
-from lmfmri.sweep import Corpus, Erp, Sweep, grid
+from lmfmri.sweep import Controls, Corpus, Erp, Sweep, grid
 from lmfmri.terminal import note
 
 
@@ -36,6 +36,5 @@ def demo_sweep(folder: Path) -> Sweep:
         corpus=Corpus(books=folder / "corpus", evaluation_bytes=30_000),
         models=[*trainings, "ngram:3", "random", "word-rate"],
         checkpoints=1,
-        # These models are narrow, so they need less shrinkage than the paper's.
-        alphas=(0.01, 0.1, 1, 10, 100, 1000),
+        controls=Controls(shifts=99, sample=64),
     )

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.actors.runtime import Runtime
+from lmfmri.encoding.settings import design_labels
 from lmfmri.errors import DamagedEntryError, IncompleteSweepError, InputError, LmfmriError
 from lmfmri.report.comparison import Comparison
 from lmfmri.report.ranking import print_comparison, print_ranking
@@ -16,6 +17,7 @@ from lmfmri.report.results import Result
 from lmfmri.report.views import write_views
 from lmfmri.store.lease import hold
 from lmfmri.store.places import split_output
+from lmfmri.sweep.brains import Brains
 from lmfmri.sweep.dry_run import print_plan
 from lmfmri.sweep.entries import Entry, describe, ngram_entry, trained_entry, untrained_entry
 from lmfmri.sweep.erp import compare
@@ -24,9 +26,8 @@ from lmfmri.sweep.ledger import Ledger
 from lmfmri.sweep.plan import PRECISION, Plan, Scoring, make_plan, open_store, read_inputs
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
 from lmfmri.sweep.provenance import describe_analysis
+from lmfmri.sweep.results import grid_warning, make_results
 from lmfmri.sweep.settings import Sweep
-from lmfmri.sweep.summary import Brains, grid_warning, make_result
-from lmfmri.sweep.voxels import choose_voxels
 from lmfmri.terminal import note
 
 _COMPARISON = "the ERP comparison"
@@ -73,10 +74,10 @@ def _run(runtime: Runtime, plan: Plan, ledger: Ledger, folder: Path) -> list[Res
     ledger.expect(dict.fromkeys(plan.sweep.model_names + [_COMPARISON] * bool(plan.trials)))
     brains = _prepare_brains(runtime, plan.scoring, ledger) if plan.scoring else None
     with closing(Evaluation(runtime, plan, brains, ledger)) as evaluation:
-        entries = [Entry(name, {0: source}) for name, source in plan.sources.items()]
-        evaluation.expect(entries)
-        entries = evaluation.complete(entries + _train(runtime, plan, evaluation, ledger))
-    fresh = _save_results(brains, entries, ledger.failures) if brains else []
+        evaluation.expect(plan.published)
+        entries = evaluation.complete(plan.published + _train(runtime, plan, evaluation, ledger))
+        partitions = evaluation.partition(brains, entries) if brains else []
+    fresh = _save_results(brains, entries, partitions, ledger.failures) if brains else []
     comparison = _compare(runtime, plan, entries, ledger)
     if not (fresh or comparison):
         return []
@@ -98,7 +99,7 @@ def _prepare_brains(runtime: Runtime, plan: Scoring, ledger: Ledger) -> Brains:
         subjects = prepare_subjects(
             runtime, plan.store, plan.study, plan.subject_keys, ledger.failures
         )
-    return Brains(plan, subjects, choose_voxels(runtime, plan, subjects))
+    return Brains.prepare(runtime, plan, subjects)
 
 
 def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger) -> list[Entry]:
@@ -145,16 +146,25 @@ def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger)
     return entries
 
 
-def _save_results(brains: Brains, entries: list[Entry], failures: dict[str, str]) -> list[Result]:
-    analysis, fresh = describe_analysis(brains.plan, brains.subjects, brains.voxels), []
+def _save_results(
+    brains: Brains,
+    entries: list[Entry],
+    partitions: list[tuple[str, str, str]],
+    failures: dict[str, str],
+) -> list[Result]:
+    analysis, fresh, store = describe_analysis(brains, partitions), [], brains.plan.store
     for entry in entries:
         try:
-            fresh.append(make_result(brains, analysis.key, entry))
-            fresh[-1].save(brains.plan.store)
+            fresh += make_results(brains, analysis.key, entry)
         except InputError as error:
             failures[entry.name] = str(error)
+    for result in fresh:
+        result.save(store)
+    sweep = brains.plan.sweep
+    labels, models = design_labels(sweep.designs), set(sweep.model_names)
+    failed = [name + label for name in failures for label in (labels if name in models else [""])]
     if fresh:
-        analysis.save(brains.plan.store, [result.model for result in fresh], list(failures))
+        analysis.save(store, [result.model for result in fresh], failed)
     return fresh
 
 

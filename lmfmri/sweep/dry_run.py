@@ -36,8 +36,8 @@ def print_plan(plan: Plan, cluster: Capacity | None) -> None:
         state = _model_state(plan, sources, shards) if plan.store.has(ngram.key) else "to count"
         rows.append([ngram.settings.name, state, "", "", ""])
     rows += [
-        [name, _model_state(plan, [source], shards), "", "", ""]
-        for name, source in plan.sources.items()
+        [entry.name, _model_state(plan, list(entry.sources.values()), shards), "", "", ""]
+        for entry in plan.published
     ]
 
     lines = [f"ERP trials: {plan.trials.describe()}"] if plan.trials else []
@@ -90,8 +90,9 @@ def _model_state(plan: Plan, sources: list[Source], shards: list[Shard] | None) 
     stored = not any(store.missing(plan.stimulus.keys(source)) for source in sources)
     if stored and scoring:
         stored = shards is not None and not any(
-            scoring.regression.missing(store, plan.stimulus.design_key(source), shards)
+            scoring.regression.missing(store, scoring.problem(source, design), shards)
             for source in sources
+            for design in plan.sweep.designs
         )
     return "stored" if stored else "to score"
 
@@ -119,7 +120,8 @@ def _n_tokens(plan: Plan, job: Job) -> float:
 def _disk(plan: Plan) -> dict[str, float]:
     sweep = plan.sweep
     n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
-    features = _TYPICAL_FEATURES * len(plan.sources)
+    n_published = sum(len(entry.sources) for entry in plan.published)
+    features = _TYPICAL_FEATURES * n_published
     text, weights = float(sum(plan.corpus.source_bytes) if plan.corpus else 0), 0.0
     text += 2 * sum({job.tokens.tokenizer_key: _n_tokens(plan, job) for job in plan.jobs}.values())
     for job in plan.jobs:
@@ -134,8 +136,9 @@ def _disk(plan: Plan) -> dict[str, float]:
     study = plan.scoring.study
     n_scans = sum(run.n_scans for run in study.runs)
     n_voxels = len(study.channels) * len(study.bold)
-    n_scored = len(plan.sources) + n_steps * len(plan.jobs)
-    scores = 4 * n_scans * features + (5 * len(study.folds) + 4) * n_voxels * n_scored
+    n_scored = n_published + n_steps * len(plan.jobs)
+    per_voxel = (10 + 8 * sweep.controls.gain) * len(study.folds) + 8
+    scores = (4 * n_scans * features + per_voxel * n_voxels * n_scored) * len(sweep.designs)
     return {
         "BOLD": 4 * n_scans * (n_voxels + n_scans * len(study.bold)),
         "text": text,

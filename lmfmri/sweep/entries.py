@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lmfmri.actors.features import Stimulus
-from lmfmri.models.sources import UNTRAINED, Source
+from lmfmri.data.regressors import read_runs
+from lmfmri.data.study import Study
+from lmfmri.errors import InputError
+from lmfmri.models.sources import UNTRAINED, Source, resolve_model
 from lmfmri.report.results import Description
 from lmfmri.store import Store
+from lmfmri.sweep.settings import Sweep
 from lmfmri.training.job import History, Job
 from lmfmri.training.ngram import NgramJob
 
@@ -32,11 +36,11 @@ class Entry:
 
 def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
     curves: dict[str, list[tuple[int, float]]] = {}
+    for step, source in entry.sources.items() if len(entry.sources) > 1 else ():
+        for name, value in _perplexities(store, stimulus, source).items():
+            if isinstance(value, float):
+                curves.setdefault(name, []).append((step, value))
     if history := entry.history:
-        for step, source in entry.sources.items():
-            for name, value in _perplexities(store, stimulus, source).items():
-                if isinstance(value, float):
-                    curves.setdefault(name, []).append((step, value))
         for name in ("train_loss", "validation_loss"):
             curves[name] = list(zip(history.steps, getattr(history, name), strict=True))
     return Description(
@@ -47,7 +51,7 @@ def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
         metrics=_perplexities(store, stimulus, entry.source),
         params=entry.params,
         curves=curves,
-        step=entry.step if entry.source.checkpoint else None,
+        step=entry.step if entry.source.checkpoint or entry.step else None,
         checkpoint=entry.source.checkpoint,
     )
 
@@ -63,6 +67,29 @@ def _perplexities(store: Store, stimulus: Stimulus, source: Source) -> dict[str,
         "masked": bool(story and story.masked),
         "perplexity_text": ("test" if "test" in losses else "story") if held_out else None,
     }
+
+
+def published_entries(
+    store: Store, sweep: Sweep, study: Study | None
+) -> tuple[list[Entry], list[str]]:
+    """Find the models that are not fitted here. The notes name those with the same weights."""
+    groups = {name: {0: name} for name in sweep.named_models}
+    groups |= {each.model: each.by_step for each in sweep.revisions}
+    entries, by_weights = [], dict[str, list[str]]()
+    for model, names in groups.items():
+        sources = {step: resolve_model(store, n, sweep.precision) for step, n in names.items()}
+        for step, source in sources.items():
+            if source.weights:
+                by_weights.setdefault(source.weights, []).append(names[step])
+            if not source.reads_text:
+                if study is None:
+                    raise InputError(f"{model} can only be scored against a study.")
+                read_runs(source.files, [run.story.timings for run in study.runs])
+        last = sources[max(sources)]
+        params = {"precision": last.precision, "weights_hash": last.weights} if last.path else {}
+        entries.append(Entry(model, sources, params))
+    repeats = [names for names in by_weights.values() if len(set(names)) > 1]
+    return entries, [f"These have identical weights: {', '.join(names)}." for names in repeats]
 
 
 def ngram_entry(job: NgramJob) -> Entry:

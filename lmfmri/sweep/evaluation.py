@@ -1,23 +1,26 @@
 """From models to their features and scores, in waves that can begin while others still train."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from lmfmri.actors.features import extract
+from lmfmri.actors.pool import Pool
+from lmfmri.actors.problems import Part, Problem
 from lmfmri.actors.runtime import Runtime, Steps, describe_failure, finish
-from lmfmri.actors.scoring import Pool
+from lmfmri.actors.summaries import store_result
+from lmfmri.encoding.settings import design_labels
 from lmfmri.errors import LmfmriError
 from lmfmri.models.sources import Source
+from lmfmri.sweep.brains import Brains, Finding
 from lmfmri.sweep.entries import Entry, checkpoint_source
 from lmfmri.sweep.ledger import Ledger
 from lmfmri.sweep.plan import Plan
 from lmfmri.sweep.preparation import stage_all
-from lmfmri.sweep.summary import Brains
 from lmfmri.training.job import Job
 
 # Loading and running a model takes about this many times the size of its files.
 _MODEL_MEMORY_FACTOR = 3
-_SHARDS_IN_THE_DRIVER = 100  # so few are summarised sooner than a task would start
+_PARTS_IN_THE_DRIVER = 2000  # so few are summarised sooner than a task would start
 
 
 class Evaluation:
@@ -27,6 +30,7 @@ class Evaluation:
         self._runtime, self._plan, self._brains, self._ledger = runtime, plan, brains, ledger
         self._names: dict[str, list[str]] = {}  # the models that each source belongs to
         self._ready: dict[str, Source] = {}
+        self._finals: set[str] = set()  # the sources that are a model itself
         self._wave: Steps[None] | None = None
         self._errors: dict[str, str] = {}
         self._interrupted: LmfmriError | OSError | None = None
@@ -36,11 +40,12 @@ class Evaluation:
         sources = [source for entry in entries for source in entry.sources.values()]
         absent = set(self._plan.store.missing(s.checkpoint for s in sources if s.checkpoint))
         self._ready |= {s.key: s for s in sources if s.checkpoint not in absent}
+        self._finals |= {entry.source.key for entry in entries}
         for entry in entries:
             for source in entry.sources.values():
                 self._names.setdefault(source.key, []).append(entry.name)
         self._ledger.expect(
-            {e.name: [self._last_key(source) for source in e.sources.values()] for e in entries}
+            {e.name: [k for s in e.sources.values() for k in self._last_keys(s)] for e in entries}
         )
 
     def report(self, job: Job, step: int, n_steps: int, checkpointed: bool) -> None:
@@ -75,14 +80,34 @@ class Evaluation:
                     self._ledger.failures[entry.name] = self._errors[source.key]
         return [entry for entry in entries if entry.name not in self._ledger.failures]
 
+    def partition(self, brains: Brains, entries: list[Entry]) -> list[tuple[str, str, str]]:
+        """Return the two names and the key of each partition whose models have been scored."""
+        sweep, sources = self._plan.sweep, {entry.name: entry.source for entry in entries}
+        findings = {
+            (a + label, b + label): brains.partition(sources[a], sources[b], design)
+            for a, b in sweep.controls.partitions
+            for design, label in zip(sweep.designs, design_labels(sweep.designs), strict=True)
+            if {a, b} <= set(sources)
+        }
+        names = {pair: "the partition of {} and {}".format(*pair) for pair in findings}
+        self._ledger.expect({names[pair]: [each.key] for pair, each in findings.items()})
+        with self._ledger.working(names.values(), "scoring"):
+            finish(self._score(brains, [(names[p], each) for p, each in findings.items()], False))
+        self._ledger.failures |= {n: self._errors[n] for n in names.values() if n in self._errors}
+        return [(*pair, f.key) for pair, f in findings.items() if names[pair] not in self._errors]
+
     def close(self) -> None:
         if self._wave is not None:
             self._wave.close()
 
-    def _last_key(self, source: Source) -> str:
+    def _last_keys(self, source: Source) -> list[str]:
         if self._brains:
-            return self._brains.summary_key(source)
-        return "".join(self._plan.stimulus.keys(source)[-1:])
+            return [finding.key for finding in self._findings(self._brains, source)]
+        return self._plan.stimulus.keys(source)[-1:]
+
+    def _findings(self, brains: Brains, source: Source) -> list[Finding]:
+        final, designs = source.key in self._finals, self._plan.sweep.designs
+        return [f for each in designs for f in brains.findings(source, each, final=final).values()]
 
     def _evaluate(self, sources: Iterable[Source], *, frugal: bool = False) -> Steps[None]:
         wave = {source.key: source for source in sources if source.key not in self._errors}
@@ -91,7 +116,12 @@ class Evaluation:
             yield from self._extract(list(wave.values()), frugal)
         if self._brains:
             with self._ledger.working(names, "scoring"):
-                left = [source for source in wave.values() if source.key not in self._errors]
+                left = [
+                    (key, finding)
+                    for key, source in wave.items()
+                    for finding in self._findings(self._brains, source)
+                    if key not in self._errors
+                ]
                 yield from self._score(self._brains, left, frugal)
 
     def _extract(self, sources: list[Source], frugal: bool) -> Steps[None]:
@@ -122,27 +152,36 @@ class Evaluation:
         )
         self._errors |= {needed[key].key: describe_failure(e) for key, e in errors.items()}
 
-    def _score(self, brains: Brains, sources: list[Source], frugal: bool) -> Steps[None]:
+    def _score(
+        self, brains: Brains, findings: list[tuple[str, Finding]], frugal: bool
+    ) -> Steps[None]:
+        """Each finding comes with the key under which its failure is recorded."""
         store, resources = self._plan.store, self._plan.sweep.resources
-        by_summary = {brains.summary_key(source): source for source in sources}
-        needed = {key: by_summary[key] for key in store.missing(by_summary)}
-        designs = {self._plan.stimulus.design_key(source): source for source in needed.values()}
-        shards = list(dict.fromkeys(shard for each in brains.subjects for shard in each.shards))
+        wanted = {finding.key: finding for _, finding in findings}
+        plans = {key: wanted[key].plan() for key in store.missing(wanted)}
+        work: dict[Problem, Sequence[Part]] = {}
+        for problem, parts in (item for each, _ in plans.values() for item in each.items()):
+            work[problem] = [*dict.fromkeys([*work[problem], *parts])] if problem in work else parts
         pool = Pool(
             self._runtime,
             store,
             brains.plan.regression,
-            shards,
+            work,
             n_actors=resources.actors,
             memory_gb=resources.memory_gb,
         )
-        causes = yield from pool.score(list(designs), frugal=frugal)
-        self._errors |= {designs[key].key: cause for key, cause in causes.items()}
-        calls = {k: brains.summariser(s) for k, s in needed.items() if s.key not in self._errors}
-        if len(calls) * len(shards) <= _SHARDS_IN_THE_DRIVER:
+        causes = yield from pool.score(frugal=frugal)
+        failed = {key: causes[p] for key, (each, _) in plans.items() for p in each if p in causes}
+        calls = {
+            key: partial(store_result, store, key, summarise)
+            for key, (_, summarise) in plans.items()
+            if key not in failed
+        }
+        if sum(map(len, work.values())) <= _PARTS_IN_THE_DRIVER:
             for call in calls.values():
                 call()
                 yield
-            return
-        errors = yield from self._runtime.tasks("Summarising {n} models", store, calls, frugal=True)
-        self._errors |= {needed[key].key: describe_failure(e) for key, e in errors.items()}
+        else:
+            errors = yield from self._runtime.tasks("Summarising", store, calls, frugal=True)
+            failed |= {key: describe_failure(error) for key, error in errors.items()}
+        self._errors |= {owner: failed[each.key] for owner, each in findings if each.key in failed}

@@ -9,17 +9,21 @@ from numpy.typing import NDArray
 
 from lmfmri.actors.capacity import Capacity, Node, allowed_cpus
 from lmfmri.actors.features import Stimulus
+from lmfmri.actors.problems import Problem, Regression
 from lmfmri.actors.runtime import Runtime
-from lmfmri.actors.scoring import Regression
 from lmfmri.corpus.splits import CorpusPlan, plan_corpus
 from lmfmri.data.bold import read_labels
 from lmfmri.data.group_mask import with_group_mask
-from lmfmri.data.study import Study, load_study
+from lmfmri.data.study import MIN_FOLD_SCANS, Study, load_study
 from lmfmri.data.subjects import subject_keys
 from lmfmri.data.trials import Trials
+from lmfmri.encoding.alphas import PAPER_ALPHAS
+from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
-from lmfmri.models.sources import Source, resolve_model
+from lmfmri.models.nuisance import nuisance_key
+from lmfmri.models.sources import Source
 from lmfmri.store import Store
+from lmfmri.sweep.entries import Entry, published_entries
 from lmfmri.sweep.settings import Resources, Sweep
 from lmfmri.terminal import note
 from lmfmri.training.job import Job, checkpoint_steps, decision_steps
@@ -40,13 +44,17 @@ class Scoring:
     regression: Regression
     chosen_voxels: NDArray[np.bool_] | None
 
+    def problem(self, source: Source, design: Design) -> Problem:
+        nuisance = self.stimulus.nuisance_key(design) if self.sweep.controls.gain else None
+        return Problem(self.stimulus.design_key(source, design), design.trim, nuisance)
+
 
 @dataclass(frozen=True)
 class Plan:
     sweep: Sweep
     store: Store
     stimulus: Stimulus
-    sources: dict[str, Source]
+    published: list[Entry]
     corpus: CorpusPlan | None
     jobs: list[Job]
     ngrams: list[NgramJob]
@@ -89,11 +97,18 @@ def make_plan(
     sweep: Sweep, store: Store, runtime: Runtime, study: Study | None, trials: Trials | None
 ) -> Plan:
     _check_resources(sweep.resources, runtime)
-    sources = {name: resolve_model(store, name) for name in sweep.named_models}
+    if study:
+        _check_designs(sweep, study)
+    published, notes = published_entries(store, sweep, study)
+    if study:
+        study = replace(study, notes=study.notes + notes)
+    for text in study.notes if study else notes:
+        note(text)
     stimulus = Stimulus(
         study.runs if study else [],
         study.tr if study else 0.0,
-        sweep.context,
+        sweep.designs,
+        nuisance_key(study.language, study.regressors) if study else "",
         sentences=trials.sentences if trials else [],
         corrected=sweep.erp is None or sweep.erp.corrected,
     )
@@ -111,16 +126,26 @@ def make_plan(
         ]
         ngrams = [NgramJob(each, corpus) for each in sweep.ngrams]
     scoring = _plan_scoring(sweep, store, stimulus, study) if study else None
-    return Plan(sweep, store, stimulus, sources, corpus, jobs, ngrams, scoring, trials, precision)
+    return Plan(sweep, store, stimulus, published, corpus, jobs, ngrams, scoring, trials, precision)
 
 
 def _plan_scoring(sweep: Sweep, store: Store, stimulus: Stimulus, study: Study) -> Scoring:
     study = with_group_mask(store, study)
     chosen = _read_voxel_mask(sweep.voxels, study) if isinstance(sweep.voxels, Path) else None
-    regression = Regression(study.folds, sorted(set(sweep.alphas)), sweep.criterion)
-    for text in study.notes:
-        note(text)
+    alphas, n_scans = sorted(set(sweep.alphas or PAPER_ALPHAS)), [r.n_scans for r in study.runs]
+    regression = Regression(study.folds, n_scans, alphas, sweep.criterion, sweep.alphas is None)
     return Scoring(sweep, store, stimulus, study, subject_keys(store, study), regression, chosen)
+
+
+def _check_designs(sweep: Sweep, study: Study) -> None:
+    trim = max(design.trim for design in sweep.designs)
+    for fold in study.folds:
+        kept = fold.kept(study.runs[fold.run].n_scans, trim)
+        if kept.stop - kept.start < MIN_FOLD_SCANS:
+            raise InputError(
+                f"Trimming {trim} scans leaves a fold of run {fold.run + 1} with fewer than "
+                f"{MIN_FOLD_SCANS}."
+            )
 
 
 def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:

@@ -5,11 +5,10 @@ from importlib.metadata import version
 import numpy as np
 
 from lmfmri.corpus.splits import corpus_report
-from lmfmri.data.subjects import Subject, input_files
+from lmfmri.data.subjects import input_files
 from lmfmri.report.analysis import Analysis
 from lmfmri.store import make_key
-from lmfmri.sweep.plan import Scoring
-from lmfmri.sweep.voxels import VoxelSet
+from lmfmri.sweep.brains import BLOCK_SECONDS, Brains
 
 _LIBRARIES = ["lmfmri", "torch", "transformers", "tokenizers", "numpy", "scipy", "nilearn", "ray"]
 
@@ -18,13 +17,16 @@ def library_versions(names: list[str]) -> dict[str, str]:
     return {name: version(name) for name in names}
 
 
-def describe_analysis(plan: Scoring, subjects: list[Subject], voxels: VoxelSet) -> Analysis:
+def describe_analysis(brains: Brains, partitions: list[tuple[str, str, str]]) -> Analysis:
+    plan, subjects, voxels = brains.plan, brains.subjects, brains.voxels
     study, sweep, store = plan.study, plan.sweep, plan.store
+    designs = [design.model_dump() for design in sweep.designs]
     key = make_key(
         "analysis",
         subjects=plan.subject_keys,
-        stimulus=plan.stimulus.description,
-        ridge=[plan.regression.alphas, plan.regression.criterion],
+        stimulus=[plan.stimulus.key, plan.stimulus.nuisance],
+        designs=designs,
+        ridge=plan.regression.settings,
         voxels=voxels.key,
     )
     hashes = {
@@ -46,7 +48,12 @@ def describe_analysis(plan: Scoring, subjects: list[Subject], voxels: VoxelSet) 
         "masked": study.masked,
         "resample": study.resample,
         "confounds": study.confounds,
-        "context": sweep.context.model_dump(),
+        "designs": designs,
+        "language": study.language,
+        "regressors": list(study.regressors),
+        "sample": brains.sample_size,
+        "block_seconds": BLOCK_SECONDS,
+        "widen": plan.regression.widen,
         "alphas": plan.regression.alphas,
         "criterion": sweep.criterion,
         "components": voxels.components,
@@ -70,4 +77,5 @@ def describe_analysis(plan: Scoring, subjects: list[Subject], voxels: VoxelSet) 
         voxels.name,
         sweep.statistics,
         facts,
+        partitions,
     )

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from lmfmri.actors.reliability import predict_from_others
 from lmfmri.actors.runtime import Runtime
+from lmfmri.actors.summaries import score_in
 from lmfmri.data.subjects import Subject
-from lmfmri.stats.group import mean_of_known, top_share
+from lmfmri.stats.group import top_share
 from lmfmri.store import make_key
 from lmfmri.sweep.plan import Scoring
 from lmfmri.terminal import note
@@ -38,11 +39,6 @@ class VoxelSet:
     by_fold: NDArray[np.bool_]
     ceilings: list[float]
     components: int | None
-
-
-def score_in(by_fold: NDArray[np.bool_], subject: Subject, fold_r: NDArray[np.float32]) -> float:
-    """Average a subject's (folds, voxels) correlations over each fold's set, then over folds."""
-    return float(mean_of_known(np.where(by_fold[:, subject.voxels], fold_r, np.nan), axis=1).mean())
 
 
 def choose_voxels(runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> VoxelSet:

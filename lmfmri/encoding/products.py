@@ -1,0 +1,162 @@
+"""The arithmetic on a block of voxels. See `operators.py` and `update.py` for the equations."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lmfmri.compute import linear, packed
+from lmfmri.encoding.alphas import Criterion
+from lmfmri.encoding.operators import Candidate, Operators
+from lmfmri.encoding.spectrum import Array
+from lmfmri.encoding.update import Update
+
+# Voxels per block on a CPU: enough for fast products, few enough to stay in cache.
+CPU_BLOCK = 1024
+
+
+class Block(NamedTuple):
+    """A block of voxels, with voxels on the first axis."""
+
+    y: list[Tensor]  # per run, centred and in the run's basis
+    others: list[Tensor]  # per run, what `Candidate.outer` reads of the other runs
+    whole: Tensor | None  # the runs end to end, where there is a second band
+    norm: Tensor  # (runs, voxels), NaN for a voxel that cannot be scored
+
+
+def to_tensor(array: NDArray[Any], device: torch.device, dtype: Any = None) -> Tensor:
+    if array.dtype not in (np.float32, np.float64) or min(array.strides) < 0:
+        array = np.array(array, dtype=np.float64, order="C")
+    with warnings.catch_warnings():
+        # Shared and memory-mapped arrays are read-only, and nothing here writes to them.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device, dtype)
+
+
+class Reader:
+    """Turns responses into blocks of one precision."""
+
+    def __init__(self, operators: Operators, device: torch.device, dtype: torch.dtype) -> None:
+        self._device, self._dtype, self._banded = device, dtype, bool(operators.n_nuisance)
+        self._bases = [b if b is None else to_tensor(b, device, dtype) for b in operators.bases]
+        self._summaries = [to_tensor(s, device, dtype).contiguous() for s in operators.summaries]
+        n_runs, n_scans = len(operators.n_scans), sum(operators.n_scans)
+        others = 3 * len(self._summaries[0]) if self._summaries else n_scans
+        folds = n_runs**2 * (16 + 8 * operators.n_nuisance)
+        self.bytes_per_voxel = dtype.itemsize * (n_runs * others + 7 * n_scans + folds)
+
+    def __call__(self, responses: list[Tensor]) -> Block:
+        y, extremes = [], []
+        for response in responses:
+            run = response.to(self._device)
+            run = run - run[:1]  # leaves a constant voxel exactly zero
+            run -= run.mean(dim=0)
+            extremes.append(run.amax(dim=0) - run.amin(dim=0))
+            y.append(run)
+        peaks = torch.stack(extremes)
+        valid = ((peaks > 0) & peaks.isfinite()).all(dim=0)
+        # One factor per voxel changes no score, and keeps squares within float32's range.
+        scale = torch.where(valid, peaks.amax(dim=0), torch.inf)
+        y = [run.div_(scale).nan_to_num_(0).to(self._dtype).T.contiguous() for run in y]
+        norm = torch.stack([torch.linalg.vector_norm(run, dim=1) for run in y])
+        y = [run if b is None else linear(run, b) for run, b in zip(y, self._bases, strict=True)]
+        if self._summaries:
+            parts = [linear(run, axes) for run, axes in zip(y, self._summaries, strict=True)]
+            total = torch.stack(parts).sum(dim=0)
+            others = [total - part for part in parts]
+        else:
+            others = [torch.cat(y[:v] + y[v + 1 :], dim=1) for v in range(len(y))]
+        whole = torch.cat(y, dim=1) if self._banded else None
+        return Block(y, others, whole, torch.where(valid, norm, torch.nan))
+
+
+class Folds:
+    """One alpha's operators on a device."""
+
+    def __init__(self, candidate: Candidate, dense: bool, device: torch.device, exact: bool):
+        self.dtype = torch.float64 if exact or candidate.needs_float64 else torch.float32
+
+        def upload(weights: Array) -> Tensor:
+            return packed(to_tensor(weights, device, self.dtype), CPU_BLOCK)
+
+        edges = np.cumsum([0, *map(len, candidate.outer)])
+        self._outer = [
+            upload(np.delete(weights, slice(*edges[v : v + 2]), 1) if dense else weights)
+            for v, weights in enumerate(candidate.outer)
+        ]
+        self._pairs = [(v, t, [*map(upload, blocks)]) for v, t, *blocks in candidate.pairs]
+        self._band = candidate.update and _Band(candidate.update, device, self.dtype)
+
+    def score(self, block: Block, criterion: Criterion, joint: bool) -> tuple[Tensor, Tensor]:
+        """Return each outer fold's mean inner score and its test R, as (fits, runs, voxels).
+
+        The first fit is of the model alone; `joint` ones add the second band, one per penalty.
+        """
+        y, (n_runs, n_voxels), band = block.y, block.norm.shape, self._band if joint else None
+        # [t, v] describes the prediction of run v when run t is the test run.
+        dot, length = block.norm.new_ones((2, n_runs, n_runs, n_voxels))
+        overlap = block.norm.new_empty((n_runs, n_runs, band.width if band else 0, n_voxels))
+
+        def measure(prediction: Tensor, t: int, v: int) -> None:
+            """Overwrites the prediction, since a temporary would push the block out of cache."""
+            if band:
+                overlap[t, v] = linear(prediction, band.errors[v][t]).T
+            # A centred design gives centred predictions, so no mean has to be taken off.
+            torch.linalg.vector_norm(prediction, dim=1, out=length[t, v])
+            torch.sum(prediction.mul_(y[v]), dim=1, out=dot[t, v])
+
+        p, residual = [], []
+        for v, (others, weights) in enumerate(zip(block.others, self._outer, strict=True)):
+            p.append(linear(others, weights))
+            residual.append(y[v] - p[v])
+            measure(p[v].clone(), v, v)
+        for v, t, (v_from_v, v_from_t, t_from_v) in self._pairs:
+            q = linear(residual[t], v_from_t).add_(linear(residual[v], v_from_v)).add_(p[v])
+            error = y[v] - q
+            measure(q, t, v)
+            measure(linear(error, t_from_v).add_(p[t]), v, t)
+
+        fits = [(dot, length), *(band.add(block, dot, length, overlap) if band else ())]
+        found = [self._correlate(a, b, block.norm, criterion) for a, b in fits]
+        return torch.stack([inner for inner, _ in found]), torch.stack([test for _, test in found])
+
+    def _correlate(
+        self, dot: Tensor, length: Tensor, norm: Tensor, criterion: Criterion
+    ) -> tuple[Tensor, Tensor]:
+        fit = dot / norm
+        r = fit / length
+        test = r.diagonal().T.double().clone()
+        score = r if criterion == "r" else (2 * fit - length**2 / norm) / norm
+        if not self._pairs:  # with no inner folds, every run takes the same alpha
+            return score.diagonal().double().mean(dim=1).expand_as(test), test
+        score.diagonal().zero_()
+        return score.sum(dim=1, dtype=torch.float64) / (len(norm) - 1), test
+
+
+class _Band:
+    def __init__(self, update: Update, device: torch.device, dtype: torch.dtype) -> None:
+        self.width = update.shrinkage.shape[-2]
+        self.errors = [to_tensor(each, device, dtype).contiguous() for each in update.errors]
+        self._reading = to_tensor(update.reading, device, dtype)
+        self._shrinkage = to_tensor(update.shrinkage, device, dtype)
+        self._gram = to_tensor(np.stack([e @ e.mT for e in update.errors], axis=1), device, dtype)
+        self._fit_of = torch.from_numpy(update.fit_of).to(device)
+
+    def add(
+        self, block: Block, dot: Tensor, length: Tensor, overlap: Tensor
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Return `dot` and `length` of the joint prediction, per penalty. It is never formed."""
+        assert block.whole is not None
+        shape = (-1, self.width, dot.shape[-1])
+        reading = linear(block.whole, self._reading).T.reshape(shape)[self._fit_of]
+        pairs = zip(block.y, self.errors, strict=True)
+        fit = torch.stack([linear(y, e.flatten(0, 1)).T.reshape(shape) for y, e in pairs], dim=1)
+        square, fits = length**2, []
+        for shrinkage in self._shrinkage:
+            b = reading * shrinkage
+            growth = (self._gram @ b).add_(overlap, alpha=2).mul_(b).sum(dim=2)
+            fits.append((b.mul_(fit).sum(dim=2).add_(dot), growth.add_(square).sqrt_()))
+        return fits

@@ -1,0 +1,160 @@
+"""Takes voxels through the alphas in blocks, within a memory budget, and keeps each one's best."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby, pairwise
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from lmfmri.compute import on_each_core, resolve_device
+from lmfmri.encoding.alphas import BAND_RATIOS, Criterion, beyond, check_alphas, responsive_r, slide
+from lmfmri.encoding.operators import Operators, TooSmallError
+from lmfmri.encoding.products import CPU_BLOCK, Folds, Reader, to_tensor
+from lmfmri.encoding.scores import TIE, RidgeScores
+from lmfmri.encoding.spectrum import Array
+from lmfmri.errors import InputError
+
+# An inner fold cancels the test run out of a sum, so a run that is this many times louder than
+# another would drown it in float32 rounding.
+_FLOAT32_MAX_RUN_RATIO = 10.0
+_PEAK, _INNER, _TEST, _ALPHA = range(4)
+
+
+class Solver:
+    """One model on a device, ready to score any number of voxels.
+
+    With `widen`, a responsive voxel whose inner folds choose an end of the grid goes on past it,
+    a step at a time, while they improve. `exact` scores in float64 throughout.
+    """
+
+    def __init__(
+        self,
+        operators: Operators,
+        alphas: ArrayLike,
+        criterion: Criterion = "r",
+        device: str = "auto",
+        *,
+        widen: bool = False,
+        exact: bool = False,
+    ) -> None:
+        if criterion not in ("r", "r2"):
+            raise InputError(f"criterion must be 'r' or 'r2'; found {criterion!r}.")
+        self._operators, self._criterion, self._exact = operators, criterion, exact
+        self._device, self.alphas = resolve_device(device), check_alphas(alphas)
+        self._further: Sequence[list[float]] = []
+        if widen:
+            self.alphas = slide(self.alphas, operators.top)
+            self._further = beyond(self.alphas, operators.top)
+        self._kept: dict[float, Folds] = {}
+        self._readers: dict[torch.dtype, Reader] = {}
+
+    @property
+    def resident(self) -> bool:
+        """Whether the operators of all alphas can be held at once."""
+        return 4 * self._operators.entries * len(self.alphas) <= self._operators.room
+
+    def score(self, responses: Sequence[Array], *, joint: bool = True) -> list[RidgeScores]:
+        """Score one (scans, voxels) array per run, all on one scale as after z-scoring.
+
+        Returns the model's scores and then, if there is a second band, those of the `joint` fit.
+        """
+        return self.score_and_flag(responses, joint=joint)[0]
+
+    def score_and_flag(
+        self, responses: Sequence[Array], *, joint: bool = True
+    ) -> tuple[list[RidgeScores], NDArray[np.bool_]]:
+        """Score, and flag the voxels whose runs differ too much in scale for float32."""
+        runs = [to_tensor(run, torch.device("cpu")) for run in responses]
+        shape = (4, 1 + bool(joint and self._operators.n_nuisance), len(runs), runs[0].shape[1])
+        best = torch.full(shape, torch.nan, dtype=torch.float64, device=self._device)
+        uneven = torch.zeros(shape[-1], dtype=torch.bool, device=self._device)
+        for group in self._groups(self.alphas.tolist()):
+            self._sweep(group, runs, best, uneven)
+            group.clear()
+        least = responsive_r(sum(self._operators.n_scans)) if self._criterion == "r" else 0
+        for further in self._further:
+            with suppress(TooSmallError):
+                for end, alpha in pairwise(further):
+                    stuck = (best[_ALPHA] == end) & (best[_INNER] > least)
+                    if not stuck.any():
+                        break
+                    self._sweep(next(self._groups([alpha])), runs, best, uneven, stuck)
+        inner, test, chosen = best[_INNER:].cpu().numpy()
+        fits = zip(test, chosen, inner, strict=True)
+        return [RidgeScores(*fit, self.alphas) for fit in fits], uneven.cpu().numpy()
+
+    def _groups(self, alphas: list[float]) -> Iterator[dict[float, Folds]]:
+        """Yield the alphas' operators in groups that fit the budget, dropping others as needed."""
+        operators, kept = self._operators, self._kept
+        group: dict[float, Folds] = {}
+
+        def full(held: dict[float, Folds]) -> bool:
+            sizes = [folds.dtype.itemsize for folds in held.values()]
+            return bool(sizes) and operators.entries * (sum(sizes) + sizes[-1]) > operators.room
+
+        for alpha in alphas:
+            if alpha not in kept:
+                if full(group):
+                    yield group
+                    group = {}
+                while full(kept):
+                    del kept[next(old for old in reversed(kept) if old not in group)]
+                dense = not operators.summaries
+                kept[alpha] = Folds(operators.build(alpha), dense, self._device, self._exact)
+            group[alpha] = kept[alpha]
+        yield group
+
+    def _sweep(
+        self,
+        group: dict[float, Folds],
+        runs: list[Tensor],
+        best: Tensor,
+        uneven: Tensor,
+        only: Tensor | None = None,
+    ) -> None:
+        """Offer the group's alphas to every fit, fold and voxel, or to `only` those."""
+        voxels = None if only is None else only.flatten(0, 1).any(dim=0).nonzero()[:, 0].cpu()
+        n_voxels = best.shape[-1] if voxels is None else len(voxels)
+        joint = best.shape[1] > 1
+        # The joint fit may also leave the second band out.
+        offers = [(0, 0)] + [(1, n) for n in range(1 + len(BAND_RATIOS)) if joint]
+
+        def work(read: Reader, members: list[float], span: slice) -> None:
+            at = span if voxels is None else voxels[span]
+            block, held = read([run[:, at] for run in runs]), best[..., at]
+            uneven[at] = block.norm.amax(0) > _FLOAT32_MAX_RUN_RATIO * block.norm.amin(0)
+            for alpha in members:
+                inner, test = group[alpha].score(block, self._criterion, joint)
+                for fit, offered in offers:
+                    valid = inner[offered]
+                    if only is not None:
+                        valid = valid.where(only[fit][:, at], torch.nan)
+                    _offer(held[:, fit], valid, test[offered], alpha)
+            best[..., at] = held
+
+        for dtype, members in groupby(group, key=lambda alpha: group[alpha].dtype):
+            if dtype not in self._readers:
+                self._readers[dtype] = Reader(self._operators, self._device, dtype)
+            read = self._readers[dtype]
+            size = max(1, self._operators.block_room // read.bytes_per_voxel)
+            n_workers = 1
+            if self._device.type == "cpu":
+                n_workers = max(1, min(torch.get_num_threads(), size // (CPU_BLOCK // 4)))
+                size = min(size // n_workers, CPU_BLOCK)
+            spans = [slice(n * size, (n + 1) * size) for n in range(math.ceil(n_voxels / size))]
+            on_each_core(partial(work, read, list(members)), spans, n_workers)
+
+
+def _offer(held: Tensor, inner: Tensor, test: Tensor, alpha: float) -> None:
+    """Take a fit wherever its inner score is the best so far. The larger alpha wins a tie."""
+    torch.fmax(held[_PEAK], inner, out=held[_PEAK])
+    near = inner >= held[_PEAK] - TIE
+    wins = near & ~((held[_ALPHA] > alpha) & (held[_INNER] >= held[_PEAK] - TIE))
+    held[_INNER] = inner.where(wins, held[_INNER])
+    held[_TEST] = test.where(wins, held[_TEST])
+    held[_ALPHA].masked_fill_(wins, alpha)

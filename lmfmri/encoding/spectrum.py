@@ -1,0 +1,88 @@
+"""A design's principal axes, in float64, from whichever Gram matrix is smaller."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lmfmri.errors import InputError
+
+Array = NDArray[np.floating[Any]]
+
+FEATURES_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Centred runs, end to end, each in the basis of its columns if that has fewer rows.
+
+    Attributes
+    ----------
+    bases : per run, that orthonormal (columns, scans) basis, or None.
+    axes, eigenvalues : `Z` and `w`, with `Z Z' = X X'` and `Z' Z = diag(w)`.
+    nuisance : (rows, regressors).
+    """
+
+    bases: list[Array | None]
+    axes: Array
+    eigenvalues: Array
+    nuisance: Array
+
+
+def decompose(designs: list[Array], nuisance: list[Array]) -> Spectrum:
+    n_features, n_scans = designs[0].shape[1], sum(map(len, designs))
+    if n_features >= n_scans:
+        kernel = np.zeros((n_scans, n_scans))
+        for start in range(0, n_features, FEATURES_AT_ONCE):
+            part = np.vstack([centre(run[:, start : start + FEATURES_AT_ONCE]) for run in designs])
+            kernel += part @ part.T
+        return Spectrum([None] * len(designs), *_root(kernel), np.vstack([*map(centre, nuisance)]))
+    bases, reduced = zip(*map(_reduce, designs, nuisance), strict=True)
+    design, others = np.hsplit(np.vstack(reduced), [n_features])
+    if n_features >= len(design):
+        return Spectrum(list(bases), *_root(design @ design.T), others.copy())
+    eigenvalues, vectors = np.linalg.eigh(design.T @ design)
+    return Spectrum(list(bases), design @ vectors, eigenvalues.clip(min=0), others.copy())
+
+
+def centre(run: Array) -> Array:
+    centred = run - run[0].astype(np.float64)  # leaves a constant column exactly zero
+    centred -= centred.mean(axis=0)
+    return np.asarray(centred)
+
+
+def power(designs: Sequence[Array]) -> float:
+    """Return the sum of squares of the centred runs, which is the trace of their kernel."""
+    return sum(float(np.square(centre(run)).sum()) for run in designs)
+
+
+def check_designs(designs: Sequence[ArrayLike], least_runs: int = 3) -> list[Array]:
+    runs = [np.asarray(design) for design in designs]
+    if len(runs) < least_runs:
+        raise InputError(f"Cross-validation needs at least {least_runs} runs; found {len(runs)}.")
+    for number, run in enumerate(runs, 1):
+        if run.ndim != 2 or len(run) < 2 or not run.size or run.shape[1] != runs[0].shape[1]:
+            raise InputError(
+                f"The design of run {number} has shape {run.shape}; expected (scans, features) "
+                "with at least 2 scans, and the same features in every run."
+            )
+        if not np.isfinite(run).all():
+            raise InputError(f"The design of run {number} holds NaN or infinite values.")
+    return runs
+
+
+def _reduce(design: Array, nuisance: Array) -> tuple[Array | None, Array]:
+    centred = centre(np.hstack([design, nuisance]))
+    if centred.shape[1] >= len(centred):
+        return None, centred
+    basis, reduced = np.linalg.qr(centred)
+    return np.ascontiguousarray(basis.T), reduced
+
+
+def _root(kernel: Array) -> tuple[Array, Array]:
+    eigenvalues, vectors = np.linalg.eigh(kernel)
+    eigenvalues = eigenvalues.clip(min=0)
+    vectors *= np.sqrt(eigenvalues)
+    return vectors, eigenvalues
