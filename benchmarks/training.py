@@ -79,6 +79,7 @@ def activation_bytes(learner, step, device):
 
 
 def neural(settings, tokenizer, ids, n_steps, device):
+    """Return our tokens per second."""
     streams = TokenStream([ids[:-VALIDATION_TOKENS]]), TokenStream([ids[-VALIDATION_TOKENS:]])
     sides = [
         kind(settings, tokenizer, *streams, n_steps + 2, device)
@@ -92,6 +93,7 @@ def neural(settings, tokenizer, ids, n_steps, device):
     losses = {"our_held_out_loss": ours, "peer_held_out_loss": peer}
     report(name, *speeds, "tokens/s", higher_is_better=True, **losses)
     report(f"{name}, activation memory", *memory, "MB")
+    return speeds[0]
 
 
 def glove(settings, tokenizer, ids, binary, n_epochs, folder):

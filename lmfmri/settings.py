@@ -1,6 +1,7 @@
 """The base of every settings class: frozen, closed to unknown keys, with readable errors."""
 
 import difflib
+import reprlib
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -43,6 +44,6 @@ def explain(error: ValidationError) -> str:
         place = " ".join(f"#{p + 1}" if isinstance(p, int) else p for p in item["loc"])
         message = item["msg"].removeprefix("Value error, ")
         if item["type"] not in ("value_error", "missing"):
-            message += f" (found {item['input']!r})"
+            message += f" (found {reprlib.repr(item['input'])})"
         problems.append(f"{place}: {message}" if place else message)
     return "; ".join(problems)

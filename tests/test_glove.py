@@ -101,6 +101,7 @@ def test_published_vectors_are_a_model(tmp_path, header):
     model = resolve_model(Store(tmp_path / "store"), str(path)).load()
     (rows,) = model.layers(story_of(["The", "THE", "well-did", "zzz", "."]), Context())
     assert rows.tolist() == [[2, 0], [1, 0], [0, 2], [0, 7], [0, 7]]
+    assert model.n_unknown(story_of(["THE", "well-did", "zzz", "well-zzz"])) == 2
 
 
 def test_a_short_line_is_named(tmp_path):

@@ -64,6 +64,11 @@ class Stimulus:
         texts = {name: of for name, of in texts.items() if of and source.reads_text}
         return {name: make_key("loss", model=source.key, of=of) for name, of in texts.items()}
 
+    def unknown_keys(self, source: Source) -> list[str]:
+        """There is none without a study or a vocabulary."""
+        counted = bool(self.runs and (source.path or source.checkpoint))
+        return [make_key("loss", model=source.key, unknown=self.key)] * counted
+
     def surprisal_key(self, source: Source) -> str:
         return make_key(
             "surprisal", model=source.key, of=self._sentences_key, corrected=self.corrected
@@ -72,12 +77,15 @@ class Stimulus:
     def keys(self, source: Source) -> list[str]:
         """Everything that `extract` stores, in the order in which it does."""
         keys = [self.design_key(source, design) for design in self.designs if self.runs]
-        keys += self.loss_keys(source).values()
+        keys += [*self.unknown_keys(source), *self.loss_keys(source).values()]
         return keys + [self.surprisal_key(source)] * bool(self.sentences and source.reads_text)
 
     def losses(self, store: Store, source: Source) -> dict[str, Loss]:
         stored = {name: store.read_json(key) for name, key in self.loss_keys(source).items()}
         return {name: Loss(**fields) for name, fields in stored.items() if fields}
+
+    def n_unknown(self, store: Store, source: Source) -> int | None:
+        return next(map(store.read_json, self.unknown_keys(source)), None)
 
     def surprisal(self, store: Store, source: Source) -> NDArray[np.float64] | None:
         if not (self.sentences and source.reads_text):
@@ -141,6 +149,8 @@ def _extract(store: Store, stimulus: Stimulus, source: Source, model: Model) -> 
         designs = [design for design in stimulus.designs if design.context == context]
         layers = (read_layers(model, run, context) for run in stimulus.runs)
         _write_designs(store, stimulus, source, designs, layers)
+    for key in store.missing(stimulus.unknown_keys(source)):
+        store.write_json(key, sum(model.n_unknown(run.story) for run in stimulus.runs))
     for name, key in stimulus.loss_keys(source).items():
         if store.has(key):
             continue

@@ -97,6 +97,7 @@ def _lpp(request: _Request) -> _Dataset:
     table = f"annotation/{code}/lpp{code}_word_information.csv"
     files.append(Remote(f"{bucket}/ds003643/{table}", table, md5=_WORD_TABLE_MD5[code]))
     base = {"tr": 2.0, "bids": "derivatives", "entities": {"task": f"lpp{code}"}, "resample": 4}
+    base["language"] = {"CN": "zh"}.get(code, code.lower())
     return _with_words(request, _LPP_CREDIT, files, base, table)
 
 

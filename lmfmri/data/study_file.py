@@ -16,6 +16,8 @@ from lmfmri.data.timings import PAUSE_LABELS, read_timings
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings, explain
 
+_MAX_RUNS, _MAX_BYTES = 200, 10**6
+
 
 class RunEntry(Settings):
     """One run, as `study.yaml` describes it. See docs/studies.md."""
@@ -34,7 +36,7 @@ class StudyFile(Settings):
     bold: str | None = None
     bids: str | None = None
     entities: dict[str, str] = Field(default_factory=dict)
-    runs: tuple[RunEntry, ...] = ()
+    runs: Annotated[tuple[RunEntry, ...], Field(max_length=_MAX_RUNS)] = ()
     resample: Annotated[float, Field(ge=0.5, le=20)] | None = None
     confounds: tuple[str, ...] = ()
     regions: dict[str, str] = Field(default_factory=dict)
@@ -77,6 +79,10 @@ def read_study_file(path: Path) -> StudyFile:
         return StudyFile(bids=".")
     if not path.is_file():
         raise InputError(f"The study file {path} does not exist.")
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(
+            f"{path} is larger than the {_MAX_BYTES // 10**6} MB limit for a study file."
+        )
     try:
         content = yaml.load(read_text(path), _Loader)
         return StudyFile.model_validate(content or {})

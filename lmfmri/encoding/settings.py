@@ -39,6 +39,9 @@ class Design(Settings):
     def timing(self) -> list[Any]:
         return [self.event, self.hrf, self.delays if self.hrf == "fir" else None]
 
+    def n_columns(self, n_features: int) -> int:
+        return n_features * (len(self.delays) if self.hrf == "fir" else 1)
+
     def matrices(self, run: Run, tr: float, layers: Sequence[Regressors]) -> list[Layer]:
         """Return (scans, features) per layer. All must have the same events."""
         timings, scans = run.story.timings, tr * np.arange(run.n_scans)

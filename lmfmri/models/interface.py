@@ -70,6 +70,9 @@ class Model(Protocol):
     def layers(self, story: Story, context: Context) -> list[Layer]:
         """Return one (timed tokens, width) array per layer, the embedding first."""
 
+    def n_unknown(self, story: Story) -> int:
+        """Count the timed tokens of which some part is not in the vocabulary."""
+
     def loss(self, texts: Sequence[str]) -> Loss | None:
         """Score every token of each text once, or return None if the model predicts nothing."""
 
@@ -79,6 +82,9 @@ class Model(Protocol):
 
 class FeaturesOnly:
     """The base of models that predict nothing."""
+
+    def n_unknown(self, story: Story) -> int:
+        return 0
 
     def loss(self, texts: Sequence[str]) -> None:
         return None

@@ -31,6 +31,12 @@ def nuisance_key(language: str, given: Mapping[str, Sequence[Regressors]]) -> st
     return make_key("story", language=language, regressors=digest.hexdigest())
 
 
+def count_nuisance(stories: Sequence[Story], given: Mapping[str, Sequence[Regressors]]) -> int:
+    return (
+        len(NAMES) + _has_marks(stories) + sum(runs[0].values.shape[1] for runs in given.values())
+    )
+
+
 def word_nuisance(stories: Sequence[Story], language: str) -> tuple[list[Regressors], bool]:
     """Return each run's regressors, word rate first, and whether frequencies are the language's.
 
@@ -60,8 +66,7 @@ def word_nuisance(stories: Sequence[Story], language: str) -> tuple[list[Regress
         ]
         tables.append(np.column_stack(columns))
     mean = np.vstack(tables).mean(axis=0)  # or each would be mostly word rate
-    marks = not all(story.timings.is_word.all() for story in stories)
-    regressors = []
+    marks, regressors = _has_marks(stories), []
     for story, table in zip(stories, tables, strict=True):
         is_word = story.timings.is_word
         values = np.zeros((len(is_word), len(NAMES) + marks), dtype=np.float32)
@@ -69,6 +74,10 @@ def word_nuisance(stories: Sequence[Story], language: str) -> tuple[list[Regress
         values[~is_word, len(NAMES) :] = 1
         regressors.append(Regressors(values))
     return regressors, in_language
+
+
+def _has_marks(stories: Sequence[Story]) -> bool:
+    return not all(story.timings.is_word.all() for story in stories)
 
 
 def _words(story: Story) -> list[int]:

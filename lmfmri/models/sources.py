@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lmfmri.data.regressors import find_regressors, times_file
 from lmfmri.errors import InputError
-from lmfmri.models.baselines import RandomEmbeddings, WordRate
+from lmfmri.models.baselines import RANDOM_WIDTH, RandomEmbeddings, WordRate
 from lmfmri.models.interface import Model
 from lmfmri.models.vectors import VECTORS_FILE, WordVectors
 from lmfmri.store import Store, make_key
@@ -20,7 +20,7 @@ UNTRAINED = "untrained:"
 FEATURES = "features"  # the family of the user's own, which read no text
 CHECKPOINT_FILE = "lmfmri.json"  # marks a folder as a checkpoint of a sweep
 
-_BASELINES = ("random", "word-rate")
+_BASELINES = {"random": RANDOM_WIDTH, "word-rate": 1}
 _DESCRIPTION = ["*.json", "vocab*.txt", "merges.txt", "*.model", "*.codes"]
 _WEIGHTS = ["model*.safetensors"]
 _MAX_FLOAT32_PARAMETERS = 3e9
@@ -31,7 +31,8 @@ class Source:
     """All that is needed to load a model. `key` changes with its weights and tokenizer.
 
     It lies at `path`, as the `files` on the driver's disk, or in the store as `checkpoint`.
-    `weights` is the hash of a published model's weights alone.
+    `weights` is the hash of a published model's weights alone. `n_features` is over all layers,
+    or 1 where that cannot be known without loading.
     """
 
     key: str
@@ -43,6 +44,7 @@ class Source:
     checkpoint: str | None = None
     precision: str = "float32"
     weights: str | None = None
+    n_features: int = 1
 
     @classmethod
     def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> "Source":
@@ -98,7 +100,9 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precis
     original, seed = split_seed(name)
     if original in _BASELINES:
         key = make_key("model", baseline=original, seed=seed)
-        return Source(key, original, trained=False, untrained_seed=seed)
+        return Source(
+            key, original, trained=False, untrained_seed=seed, n_features=_BASELINES[original]
+        )
     if name.startswith(f"{FEATURES}:"):
         runs = find_regressors(name.partition(":")[2])
         times = [times_file(file) for file in runs if times_file(file).exists()]
@@ -124,10 +128,23 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precis
             f"Model {name} has no safetensors weights, and lmfmri loads no pickle. If you trust "
             "it, load it with transformers and give the folder that `save_pretrained` writes."
         )
-    chosen, digest = _precision(path, precision), fingerprint(weights) if weights else None
-    key = make_key("model", files=[fingerprint(others), digest], seed=seed, precision=chosen)
-    trained &= seed is None
-    return Source(key, family, trained, path, seed, (*others, *weights), None, chosen, digest)
+    width, depth = _size(path)
+    # The size decides, never the hardware, so that results do not depend on that.
+    if precision == "auto" or not (path / "config.json").is_file():
+        precision = "bfloat16" if 12 * depth * width**2 > _MAX_FLOAT32_PARAMETERS else "float32"
+    digest = fingerprint(weights) if weights else None
+    key = make_key("model", files=[fingerprint(others), digest], seed=seed, precision=precision)
+    return Source(
+        key,
+        family,
+        trained and seed is None,
+        path,
+        seed,
+        files=(*others, *weights),
+        precision=precision,
+        weights=digest,
+        n_features=max(1, (depth + 1) * width),
+    )
 
 
 def _locate(name: str, patterns: list[str]) -> Path:
@@ -141,22 +158,20 @@ def _locate(name: str, patterns: list[str]) -> Path:
     return _download(name, patterns)
 
 
-def _precision(path: Path, asked: Precision) -> str:
-    """The model's size decides, never the hardware, so that results do not depend on that."""
+def _size(path: Path) -> tuple[int, int]:
+    """Return a transformer's width and depth, or zeros."""
     if not (path / "config.json").is_file():
-        return "float32"
-    if asked != "auto":
-        return asked
+        return 0, 0
     config = json.loads((path / "config.json").read_bytes())
     config = config.get("text_config") or config
     width, depth = (
         next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
         for keys in (
-            ("hidden_size", "n_embd", "d_model"),
+            ("hidden_size", "n_embd", "d_model", "dim", "emb_dim"),
             ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
         )
     )
-    return "bfloat16" if 12 * depth * width**2 > _MAX_FLOAT32_PARAMETERS else "float32"
+    return width, depth
 
 
 def _describe(name: str, path: Path) -> tuple[str, bool]:

@@ -16,7 +16,14 @@ from lmfmri.compute import FastProducts, resolve_device
 from lmfmri.data.story import Story
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss, Prediction
-from lmfmri.models.windows import Indices, Window, batch_windows, plan_windows, pooling_matrix
+from lmfmri.models.windows import (
+    Indices,
+    Window,
+    batch_windows,
+    count_marked,
+    plan_windows,
+    pooling_matrix,
+)
 
 _MAX_LOSS_WINDOW = 1024
 # A masked loss hides every seventh token in turn: about the 15% of training, and each one once.
@@ -70,6 +77,10 @@ class Transformer:
             for layer, state in zip(layers, states, strict=True):
                 layer[rows] += weights[rows] @ state[kept].float().cpu().numpy()
         return layers
+
+    def n_unknown(self, story: Story) -> int:
+        ids, offsets = self._encode(story.text)
+        return count_marked(story, offsets, ids == self.tokenizer.unk_token_id)
 
     @torch.inference_mode()
     def loss(self, texts: Sequence[str]) -> Loss | None:

@@ -56,22 +56,35 @@ class WordVectors(FeaturesOnly):
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._found: dict[str, tuple[dict[str, list[str]], dict[str, Layer]]] = {}
 
     def layers(self, story: Story, context: Context) -> list[Layer]:
-        tokenizer, forms = word_tokenizer({}), {}
+        forms, vectors = self._look_up(story)
+        unknown = vectors.get(UNKNOWN, np.zeros_like(next(iter(vectors.values()))))
+        rows = {
+            token: np.mean([vectors.get(form, unknown) for form in each], axis=0)
+            for token, each in forms.items()
+        }
+        return [np.stack([rows[token] for token in story.tokens])]
+
+    def n_unknown(self, story: Story) -> int:
+        forms, vectors = self._look_up(story)
+        return sum(any(form not in vectors for form in forms[token]) for token in story.tokens)
+
+    def _look_up(self, story: Story) -> tuple[dict[str, list[str]], dict[str, Layer]]:
+        """Return the forms that each token is the mean of, and the vectors that were found."""
+        if story.key in self._found:
+            return self._found[story.key]
+        tokenizer, tried = word_tokenizer({}), {}
         for token in set(story.tokens):
             plain = tokenizer.normalizer.normalize_str(token)
             pieces = [piece for piece, _ in tokenizer.pre_tokenizer.pre_tokenize_str(plain)]
-            forms[token] = [token, plain, *pieces]
-        vectors = read_vectors(self._path, {UNKNOWN}.union(*forms.values()))
-        if not any(form in vectors for each in forms.values() for form in each):
+            tried[token] = [token, plain, *pieces]
+        vectors = read_vectors(self._path, {UNKNOWN}.union(*tried.values()))
+        if not any(form in vectors for each in tried.values() for form in each):
             raise InputError(f"{self._path} has a vector for none of the story's words.")
-        unknown = vectors.get(UNKNOWN, np.zeros_like(next(iter(vectors.values()))))
-
-        def vector(written: str, plain: str, *pieces: str) -> Layer:
-            whole = [form for form in (written, plain) if form in vectors][:1]
-            found = [vectors.get(form, unknown) for form in whole or pieces or [""]]
-            return np.asarray(np.mean(found, axis=0))
-
-        rows = {token: vector(*each) for token, each in forms.items()}
-        return [np.stack([rows[token] for token in story.tokens])]
+        forms = {
+            token: [form for form in each[:2] if form in vectors][:1] or each[2:] or [""]
+            for token, each in tried.items()
+        }
+        return self._found.setdefault(story.key, (forms, vectors))

@@ -42,6 +42,11 @@ def pooling_matrix(story: Story, offsets: Indices, pooling: Pooling = "mean") ->
     return sparse.csc_array((weights, (rows, columns)), shape=(len(starts), len(offsets)))
 
 
+def count_marked(story: Story, offsets: Indices, marked: NDArray[np.bool_]) -> int:
+    """Count the timed tokens that hold a marked sub-word."""
+    return int(np.count_nonzero(pooling_matrix(story, offsets) @ marked))
+
+
 def plan_windows(
     sentence_ends: Indices, capacity: int, *, causal: bool, earlier_sentences: int | None
 ) -> list[Window]:

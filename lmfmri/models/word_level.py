@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from lmfmri.corpus.tokenizer import END_OF_TEXT, UNKNOWN
+from lmfmri.data.story import Story
 from lmfmri.models.interface import Loss, Prediction, spelling_nats
-from lmfmri.models.windows import Indices
+from lmfmri.models.windows import Indices, count_marked
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
@@ -32,6 +33,10 @@ class WordLevel(ABC):
         encoding = self.tokenizer.encode(text)
         offsets = np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2)
         return np.array([self.start, *encoding.ids]), offsets
+
+    def n_unknown(self, story: Story) -> int:
+        ids, offsets = self.encode(story.text)
+        return count_marked(story, offsets, ids[1:] == self._unknown)
 
     def loss(self, texts: Sequence[str]) -> Loss:
         encoded = [self.encode(text) for text in texts]

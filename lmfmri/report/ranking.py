@@ -44,6 +44,9 @@ def print_ranking(results: list[Result]) -> None:
         caption += f" Perplexity is per token of {' or '.join(used)}."
     if any(result.metrics["masked"] for result in results):
         caption += " * Masked perplexity, not comparable with the others."
+    unknown = [f"{r.model} {n:,}" for r in results if r.trained and (n := r.metrics["n_unknown"])]
+    if unknown:
+        caption += f"\nWords of the story that a model does not know: {', '.join(unknown)}."
     for row in seed_rows(results):
         caption += (
             f"\nOver {row['seeds']} seeds, {row['model']} scores {row['brain_score']:.4f} "

@@ -22,7 +22,8 @@ _VIEW_STATE = {
     "orderByKey": "metrics.`brain_score`",
     "orderByAsc": False,
     "selectedColumns": [
-        *(f"metrics.`{name}`" for name in ("brain_score", "perplexity", "bits_per_byte")),
+        *(f"metrics.`{name}`" for name in ("brain_score", "p_score", "gain", "p_gain")),
+        *(f"metrics.`{name}`" for name in ("perplexity", "bits_per_byte")),
         *(f"metrics.`{name}`" for name in ("elpd_loo", "elpd_diff", "elpd_dse")),
         *(f"params.`{name}`" for name in ("family", "trained", "masked", "voxel_set")),
         "tags.`data`",

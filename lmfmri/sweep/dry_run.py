@@ -15,7 +15,6 @@ _MAX_ROWS = 200
 _BYTES_PER_TOKEN = 4.3
 _BYTES_PER_WRITTEN_NUMBER = 12  # in GloVe's text format
 _PAIR_BYTES_PER_TOKEN = 24  # GloVe's counts, which grow more slowly than this on a large corpus
-_TYPICAL_FEATURES = 13 * 768
 
 
 def print_plan(plan: Plan, cluster: Capacity | None) -> None:
@@ -121,7 +120,7 @@ def _disk(plan: Plan) -> dict[str, float]:
     sweep = plan.sweep
     n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
     n_published = sum(len(entry.sources) for entry in plan.published)
-    features = _TYPICAL_FEATURES * n_published
+    features = sum(s.n_features for entry in plan.published for s in entry.sources.values())
     text, weights = float(sum(plan.corpus.source_bytes) if plan.corpus else 0), 0.0
     text += 2 * sum({job.tokens.tokenizer_key: _n_tokens(plan, job) for job in plan.jobs}.values())
     for job in plan.jobs:
@@ -130,7 +129,7 @@ def _disk(plan: Plan) -> dict[str, float]:
             size = _BYTES_PER_WRITTEN_NUMBER / 2
             text += min(_PAIR_BYTES_PER_TOKEN * _n_tokens(plan, job), 4 * settings.vocabulary**2)
         weights += n_steps * size * settings.n_parameters
-        features += n_steps * (settings.layers + 1) * settings.width
+        features += n_steps * settings.n_features
     if plan.scoring is None:
         return {"text": text, "checkpoints": weights}
     study = plan.scoring.study

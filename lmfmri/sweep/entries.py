@@ -1,7 +1,7 @@
 """The models that a sweep lists, each with the checkpoints to score."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lmfmri.actors.features import Stimulus
@@ -48,7 +48,8 @@ def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
         family=entry.source.family,
         trained=entry.source.trained,
         source=entry.source.key,
-        metrics=_perplexities(store, stimulus, entry.source),
+        metrics=_perplexities(store, stimulus, entry.source)
+        | {"n_unknown": stimulus.n_unknown(store, entry.source)},
         params=entry.params,
         curves=curves,
         step=entry.step if entry.source.checkpoint or entry.step else None,
@@ -84,7 +85,8 @@ def published_entries(
             if not source.reads_text:
                 if study is None:
                     raise InputError(f"{model} can only be scored against a study.")
-                read_runs(source.files, [run.story.timings for run in study.runs])
+                first, *_ = read_runs(source.files, [run.story.timings for run in study.runs])
+                sources[step] = replace(source, n_features=first.values.shape[1])
         last = sources[max(sources)]
         params = {"precision": last.precision, "weights_hash": last.weights} if last.path else {}
         entries.append(Entry(model, sources, params))

@@ -18,9 +18,10 @@ from lmfmri.data.study import MIN_FOLD_SCANS, Study, load_study
 from lmfmri.data.subjects import subject_keys
 from lmfmri.data.trials import Trials
 from lmfmri.encoding.alphas import PAPER_ALPHAS
+from lmfmri.encoding.operators import measure
 from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
-from lmfmri.models.nuisance import nuisance_key
+from lmfmri.models.nuisance import count_nuisance, nuisance_key
 from lmfmri.models.sources import Source
 from lmfmri.store import Store
 from lmfmri.sweep.entries import Entry, published_entries
@@ -97,8 +98,6 @@ def make_plan(
     sweep: Sweep, store: Store, runtime: Runtime, study: Study | None, trials: Trials | None
 ) -> Plan:
     _check_resources(sweep.resources, runtime)
-    if study:
-        _check_designs(sweep, study)
     published, notes = published_entries(store, sweep, study)
     if study:
         study = replace(study, notes=study.notes + notes)
@@ -112,6 +111,8 @@ def make_plan(
         sentences=trials.sentences if trials else [],
         corrected=sweep.erp is None or sweep.erp.corrected,
     )
+    if study:
+        _check_designs(sweep, study, published)
     corpus, jobs, ngrams, precision = None, [], [], None
     if sweep.corpus is not None:
         corpus = plan_corpus(store, sweep.corpus, stimulus.texts)
@@ -137,15 +138,21 @@ def _plan_scoring(sweep: Sweep, store: Store, stimulus: Stimulus, study: Study) 
     return Scoring(sweep, store, stimulus, study, subject_keys(store, study), regression, chosen)
 
 
-def _check_designs(sweep: Sweep, study: Study) -> None:
-    trim = max(design.trim for design in sweep.designs)
-    for fold in study.folds:
-        kept = fold.kept(study.runs[fold.run].n_scans, trim)
-        if kept.stop - kept.start < MIN_FOLD_SCANS:
+def _check_designs(sweep: Sweep, study: Study, published: list[Entry]) -> None:
+    """Refuse folds that trimming leaves too short, and a ridge that cannot fit in memory."""
+    widths = {t.n_features for t in sweep.trainings} | {e.source.n_features for e in published}
+    stories, memory_gb = [run.story for run in study.runs], sweep.resources.memory_gb
+    n_nuisance = sweep.controls.gain * count_nuisance(stories, study.regressors)
+    for design in sweep.designs:
+        kept = [fold.kept(study.runs[fold.run].n_scans, design.trim) for fold in study.folds]
+        n_scans = [each.stop - each.start for each in kept]
+        if min(n_scans) < MIN_FOLD_SCANS:
             raise InputError(
-                f"Trimming {trim} scans leaves a fold of run {fold.run + 1} with fewer than "
-                f"{MIN_FOLD_SCANS}."
+                f"Trimming {design.trim} scans leaves a fold of run "
+                f"{study.folds[np.argmin(n_scans)].run + 1} with fewer than {MIN_FOLD_SCANS}."
             )
+        for width in sorted(widths, reverse=True):
+            measure(n_scans, design.n_columns(width), design.n_columns(n_nuisance), memory_gb)
 
 
 def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:

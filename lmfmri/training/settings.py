@@ -62,6 +62,10 @@ class Training(Settings):
         return max(n for n in range(1, max(1, self.width // _HEAD_WIDTH) + 1) if not self.width % n)
 
     @property
+    def n_features(self) -> int:
+        return self.width * (1 if self.family == "glove" else self.layers + 1)
+
+    @property
     def n_parameters(self) -> int:
         """Leaving out biases and norms."""
         table, square = self.vocabulary * self.width, self.width**2
