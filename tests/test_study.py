@@ -105,6 +105,26 @@ def test_a_cell_that_is_no_number_is_named(tmp_path, cell):
         read_bold(path, np.s_[:])
 
 
+def test_regions_in_another_order_are_refused(study):
+    def save(file, headings):
+        np.savetxt(file.with_suffix(".txt"), np.load(file), header=headings, comments="")
+
+    for file in study.parent.glob("*.npy"):
+        save(file, "LATL RATL LPTL LIPL LIFG")
+    edit_study(study, bold="s{subject}_run{run}.txt")
+    assert load_study(study).grid.headings[-1] == "LIFG"
+    save(study.parent / "s2_run3.npy", "RATL latl LPTL LIPL LIFG")
+    with pytest.raises(InputError, match=r"s2_run3.txt has the columns of .* in another order"):
+        load_study(study)
+
+
+@pytest.mark.parametrize("text", ['{"SliceTimingCorrected": "false"}', '{"StartTime": NaN}'])
+def test_a_sidecar_value_of_the_wrong_kind_is_named(study, text):
+    (study.parent / "s1_run1.json").write_text(text)
+    with pytest.raises(InputError, match=r"s1_run1.npy gives S\w+ as"):
+        load_study(study)
+
+
 def test_a_pickle_is_not_loaded(study):
     np.save(study.parent / "s1_run1.npy", np.array([{}]), allow_pickle=True)
     with pytest.raises(InputError, match="cannot be read"):

@@ -148,3 +148,16 @@ def test_the_quirks_of_the_real_word_table(real_data):
     assert sections[0].offsets[labels.index("hasnt")] == pytest.approx(125.858)
     with pytest.raises(InputError, match="time goes back"):
         read_timings(path)
+
+
+@pytest.mark.parametrize(("onset", "n_words"), [(6, 3), (4, 4)])
+def test_a_row_of_sums_is_no_word(tmp_path, onset, n_words):
+    text = f"word,onset,offset\na,1,2\nb,2,3\nc,3,4\nTotal,{onset},9\n"
+    (path := tmp_path / "a.csv").write_text(text)
+    assert len(read_timings(path).labels) == n_words
+
+
+def test_a_cell_with_a_line_break_is_named(tmp_path):
+    (path := tmp_path / "a.csv").write_text('onset,offset,word\n1,2,"ice\ncream"\n2,3,b\n')
+    with pytest.raises(InputError, match="line 2: a cell holds a line break"):
+        read_timings(path)

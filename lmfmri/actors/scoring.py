@@ -33,8 +33,7 @@ class Scorer:
         solver = self._solver(problem)
         keys = dict(zip(parts, self._regression.keys(problem, parts), strict=True))
         shards = [part for part in parts if isinstance(part, Shard)]
-        # Operators that do not fit are rebuilt for each batch, so then there is only one.
-        for batch in [[shard] for shard in shards] if solver.resident or not shards else [shards]:
+        for batch in [shards] if solver.wants_batches and shards else [[each] for each in shards]:
             runs = zip(*(self._responses(problem, shard) for shard in batch), strict=True)
             found = solver.score([np.hstack(run) if run[1:] else run[0] for run in runs])
             arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}

@@ -103,6 +103,6 @@ def read_confounds(path: Path, names: Sequence[str], n_scans: int) -> NDArray[np
     if len(table.lines) != n_scans:
         raise InputError(f"{path} has {len(table.lines)} rows, but its run has {n_scans} scans.")
     for cells in table.columns.values():
-        if cells[0].lower() in MISSING:
+        if cells[0].lower() in {*MISSING, "nan"}:
             cells[0] = cells[1]
     return np.column_stack([table.numbers(name) for name in names])

@@ -81,8 +81,8 @@ def _open(path: Path) -> tuple[Any, Grid]:
         letters = "LR" if sides[1:] else next((s for s in "LR" if f"hemi-{s}" in path.name), "?")
         return np.hstack(sides), Grid("gifti", tuple(s.shape[1] for s in sides), layout=letters)
     if not path.name.lower().endswith((".nii", ".nii.gz")):
-        matrix = read_matrix(path)
-        return matrix, Grid("matrix", matrix.shape[1:])
+        matrix, headings = read_matrix(path)
+        return matrix, Grid("matrix", matrix.shape[1:], layout="\n".join(headings))
     image: Any = nibabel.load(path, keep_file_open=True)
     if not isinstance(image, nibabel.Cifti2Image):
         return image.dataobj, Grid("volume", image.shape[:3], image.affine)

@@ -21,7 +21,8 @@ class Grid:
     """A volume's channels are its voxels in Fortran order.
 
     A GIFTI grid's `shape` has the vertices of each hemisphere, left first, and its `layout` their
-    letters. A CIFTI grid's `layout` is the XML of its brain models.
+    letters. A CIFTI grid's `layout` is the XML of its brain models, and a matrix's has its
+    headings, one a line.
     """
 
     kind: Literal["volume", "gifti", "cifti", "matrix"]
@@ -33,11 +34,15 @@ class Grid:
     def size(self) -> int:
         return sum(self.shape) if self.kind == "gifti" else math.prod(self.shape)
 
+    @property
+    def headings(self) -> list[str]:
+        return self.layout.split("\n") if self.kind == "matrix" and self.layout else []
+
     def matches(self, other: "Grid") -> bool:
-        if (self.kind, self.shape, self.layout) != (other.kind, other.shape, other.layout):
+        if (self.kind, self.shape) != (other.kind, other.shape):
             return False
         if self.affine is None or other.affine is None:
-            return True
+            return self.kind == "matrix" or self.layout == other.layout
         return np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE_MM)
 
     def to_json(self) -> dict[str, Any]:

@@ -11,9 +11,12 @@ from lmfmri.data.tables import MISSING, read_text, split_cells, to_number
 from lmfmri.errors import InputError
 
 
-def read_matrix(path: Path) -> NDArray[Any]:
-    if path.suffix.lower() != ".npy":
-        return _read_text_matrix(path)
+def read_matrix(path: Path) -> tuple[NDArray[Any], list[str]]:
+    """Return the matrix, and its columns' headings if it has them."""
+    return (read_array(path), []) if path.suffix.lower() == ".npy" else _read_text_matrix(path)
+
+
+def read_array(path: Path) -> NDArray[Any]:
     matrix: NDArray[Any] = np.load(path, mmap_mode="r")
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "iuf" or not matrix.size:
         raise InputError(
@@ -22,7 +25,7 @@ def read_matrix(path: Path) -> NDArray[Any]:
     return matrix.reshape(len(matrix), -1)
 
 
-def _read_text_matrix(path: Path) -> NDArray[np.float64]:
+def _read_text_matrix(path: Path) -> tuple[NDArray[np.float64], list[str]]:
     lines = [
         (number, line)
         for number, line in enumerate(read_text(path).split("\n"), 1)
@@ -36,7 +39,7 @@ def _read_text_matrix(path: Path) -> NDArray[np.float64]:
     decimal_mark = "," if separator != "," and "." not in sample else "."
 
     rows: list[list[float | None]] = []
-    index_column = False
+    index_column, headings = False, []
     for number, line in lines:
         cells = split_cells(line, separator)
         row = [np.nan if c.lower() in MISSING else to_number(c, decimal_mark) for c in cells]
@@ -44,6 +47,7 @@ def _read_text_matrix(path: Path) -> NDArray[np.float64]:
         counting = len(names) > 1 and names == [str(n) for n in range(len(names))]
         if not rows and (counting or (all(x is None or np.isnan(x) for x in row) and None in row)):
             index_column = not cells[0]  # pandas and R leave the row numbers without a heading
+            headings = [] if counting else [name for name in names if name]
             continue
         if None in row:
             raise InputError(f"{path}, line {number}: {cells[row.index(None)]!r} is not a number.")
@@ -55,4 +59,5 @@ def _read_text_matrix(path: Path) -> NDArray[np.float64]:
     if not rows:
         raise InputError(f"{path} holds no rows of numbers.")
     ragged = all(line.rstrip().endswith(separator) for _, line in lines)  # each ends in a separator
-    return np.array(rows, dtype=np.float64)[:, int(index_column) : -1 if ragged else None]
+    matrix = np.array(rows, dtype=np.float64)[:, int(index_column) : -1 if ragged else None]
+    return matrix, headings if len(set(headings)) == matrix.shape[1] == len(headings) else []

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.matrices import read_matrix
+from lmfmri.data.matrices import read_array
 from lmfmri.data.story import plain_words
 from lmfmri.data.timings import Timings
 from lmfmri.errors import InputError
@@ -95,8 +95,8 @@ _Columns = tuple[dict[str, NDArray[Any]], NDArray[np.float64] | None, list[str] 
 
 
 def _read_npy(path: Path) -> _Columns:
-    times = read_matrix(times_file(path)).ravel() if times_file(path).exists() else None
-    return {"a value": read_matrix(path)}, times if times is None else np.float64(1) * times, None
+    times = read_array(times_file(path)).ravel() if times_file(path).exists() else None
+    return {"a value": read_array(path)}, times if times is None else np.float64(1) * times, None
 
 
 def _read_parquet(path: Path) -> _Columns:

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from lmfmri.data.bold import inspect_bold, read_labels
 from lmfmri.data.grid import Grid
 from lmfmri.data.regressors import Regressors, find_regressors, read_runs
 from lmfmri.data.resampling import grid_at
+from lmfmri.data.scan_times import repetition_time, start_time
 from lmfmri.data.story import SENTENCE_PAUSE_SECONDS, Story, make_story, phrases, plain_words
 from lmfmri.data.study_file import RunEntry, StudyFile, find_bold, locate, read_study_file
 from lmfmri.data.timings import read_timings
@@ -86,7 +86,7 @@ def load_study(path: Path) -> Study:
     headers = {file: inspect_bold(file) for files in bold.values() for file in files}
     grid, channels = _common_grid(path, entry, {file: grid for file, (_, grid) in headers.items()})
     metadata = {file: sidecar(file) for file in headers}
-    tr = _repetition_time(path, entry, metadata)
+    tr = repetition_time(path, entry, metadata)
     for file, (n_scans, _) in headers.items() if entry.confounds else []:
         read_confounds(confounds_file(file), entry.confounds, n_scans)
 
@@ -95,7 +95,7 @@ def load_study(path: Path) -> Study:
         files = {subject: files[index] for subject, files in bold.items()}
         name = f"Run {index + 1} ({run_entry.words})"
         lengths = {subject: headers[file][0] for subject, file in files.items()}
-        delay = _agreed("StartTime", {f: _start_time(metadata[f], tr) for f in files.values()}) or 0
+        delay = start_time({file: metadata[file] for file in files.values()}, tr)
         run = Run(story, _common_length(name, run_entry, lengths), run_entry.first_scan_at + delay)
         notes += _check_duration(name, run, tr, trusted=run_entry.scans is not None)
         notes += _describe_mismatches(name, story)
@@ -152,6 +152,7 @@ def _refuse_repeated_stories(path: Path, stories: list[Story]) -> None:
 def _common_grid(
     path: Path, entry: StudyFile, grids: dict[Path, Grid]
 ) -> tuple[Grid, NDArray[np.int64]]:
+    _refuse_reordered_columns(grids)
     reference, grid = next(iter(grids.items()))
     mask = None if entry.mask is None else locate(path, entry.mask)
     if mask is not None:
@@ -173,6 +174,17 @@ def _common_grid(
     )
 
 
+def _refuse_reordered_columns(grids: dict[Path, Grid]) -> None:
+    seen: dict[frozenset[str], tuple[Path, list[str]]] = {}
+    for file, grid in grids.items():
+        order = [heading.casefold() for heading in grid.headings]
+        first, expected = seen.setdefault(frozenset(order), (file, order))
+        if order != expected:
+            raise InputError(
+                f"{file} has the columns of {first} in another order. Sort them alike."
+            )
+
+
 def _read_regions(path: Path, entry: StudyFile, grid: Grid) -> dict[str, NDArray[np.int64]]:
     regions = {
         name: np.flatnonzero(read_labels(locate(path, file), grid)[0])
@@ -186,37 +198,6 @@ def _read_regions(path: Path, entry: StudyFile, grid: Grid) -> dict[str, NDArray
                 regions.get(name, labels[:0]), np.flatnonzero(labels == label)
             )
     return regions
-
-
-def _start_time(metadata: dict[str, Any], tr: float) -> Any:
-    """Slice-time correction moves a scan to a reference time, by default the middle of the TR."""
-    return metadata.get("StartTime", tr / 2 if metadata.get("SliceTimingCorrected") else 0)
-
-
-def _agreed(key: str, given: dict[Path, Any]) -> float | None:
-    """Return the number that sidecars give, if all that give one agree."""
-    values: dict[float, Path] = {}
-    for file, value in given.items():
-        if not isinstance(value, int | float | None):
-            raise InputError(f"The sidecar of {file} gives {key} as {value!r}, not as a number.")
-        if value is not None:
-            values[round(value, 4)] = file
-    if len(values) > 1:
-        (a, first), (b, second) = list(values.items())[:2]
-        raise InputError(f"{key} is {a:g} for {first} but {b:g} for {second}. They must agree.")
-    return next(iter(values), None)
-
-
-def _repetition_time(path: Path, entry: StudyFile, metadata: dict[Path, dict[str, Any]]) -> float:
-    recorded = _agreed("RepetitionTime", {f: m.get("RepetitionTime") for f, m in metadata.items()})
-    if entry.tr and recorded and not math.isclose(entry.tr, recorded, abs_tol=1e-3):
-        raise InputError(f"{path} gives tr: {entry.tr:g}, but the sidecars give {recorded:g}.")
-    tr = entry.tr or recorded
-    if tr is None:
-        raise InputError(f"{path} needs `tr:` in seconds, since no sidecar gives RepetitionTime.")
-    if not 0.01 <= tr <= 20:
-        raise InputError(f"{path}: a TR of {tr:g} is not plausible. Give it in seconds.")
-    return tr
 
 
 def _common_length(name: str, entry: RunEntry, lengths: dict[str, int]) -> int:

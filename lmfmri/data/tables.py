@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +146,9 @@ def _to_table(path: Path, header: list[str], found: dict[str, list[int]], body: 
     for index, *others in found.values():
         if others:
             raise InputError(f"{path} has more than one column named {header[index]!r}.")
+    for (line, row), (_, following) in pairwise(body):
+        if re.fullmatch(r'"[^"]+', row[-1]) and min(len(row), len(following)) < len(header):
+            raise InputError(f"{path}, line {line}: a cell holds a line break. Remove it.")
     for line, row in body:
         if any(row[len(header) :]):
             raise InputError(

@@ -59,7 +59,7 @@ def read_timings(
         for row, label in enumerate(table.columns["word"])
         if label.casefold() not in silent and not _BRACKETED.fullmatch(label)
     ]
-    table = table.take(spoken)
+    table = _without_total(table.take(spoken))
     onsets = table.numbers("onset")
     if "offset" in table.columns:
         offsets = table.numbers("offset")
@@ -96,6 +96,14 @@ def _mend(table: Table) -> Table:
             table.columns["offset"][row - 1] = table.columns["offset"][row]
         words[row] = word.lower() if word in ("TRUE", "FALSE") and cased else word.replace("\\", "")
     return table
+
+
+def _without_total(table: Table) -> Table:
+    """Leave out a spreadsheet's last row of sums."""
+    if len(table.lines) < 4 or table.columns["word"][-1].casefold() not in ("total", "sum"):
+        return table
+    *onsets, last = table.numbers("onset")
+    return table.take(range(len(onsets))) if abs(sum(onsets) - last) < 0.01 else table
 
 
 def _select_section(table: Table, section: str | None) -> Table:

@@ -47,7 +47,7 @@ class GainSolver:
         self.nuisance = [np.hstack(run) for run in zip(*groups, strict=True)] or None
         operators = Operators(designs, self.nuisance, memory_gb=memory_gb)
         self._model, self._baseline = Solver(operators, alphas, criterion, widen=widen), None
-        self.resident = self._model.resident
+        self.wants_batches = self._model.wants_batches
         if self.nuisance is not None:
             penalties = sum(operators.n_scans) * _NUISANCE_ALPHAS
             alone = Operators(groups[0], self.nuisance, memory_gb=memory_gb)

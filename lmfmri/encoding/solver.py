@@ -58,6 +58,11 @@ class Solver:
         """Whether the operators of all alphas can be held at once."""
         return 4 * self._operators.entries * len(self.alphas) <= self._operators.room
 
+    @property
+    def wants_batches(self) -> bool:
+        """Each call rebuilds operators that do not fit, and a GPU idles between small products."""
+        return not self.resident or self._device.type != "cpu"
+
     def score(self, responses: Sequence[Array], *, joint: bool = True) -> list[RidgeScores]:
         """Score one (scans, voxels) array per run, all on one scale as after z-scoring.
 

@@ -114,7 +114,10 @@ def region_rows(
 ) -> Rows:
     regions = analysis.regions
     if not regions and len(analysis.channels) <= _MAX_CHANNELS_AS_REGIONS:
-        regions = {f"channel {c + 1}": np.array([n]) for n, c in enumerate(analysis.channels)}
+        names = dict(enumerate(analysis.grid.headings))
+        regions = {
+            names.get(c, f"channel {c + 1}"): np.array([n]) for n, c in enumerate(analysis.channels)
+        }
     rows = []
     for result in results if regions else []:
         r = by_subject(result.model)
