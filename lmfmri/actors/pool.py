@@ -4,12 +4,13 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from lmfmri.actors.problems import Part, Problem, Regression
+from lmfmri.actors.problems import Part, Problem, Regression, bundles
 from lmfmri.actors.runtime import RETRIES, Runtime, Steps, completed, describe_failure, raise_damage
 from lmfmri.actors.scoring import Scorer
-from lmfmri.data.subjects import SHARD_VOXELS
+from lmfmri.data.subjects import SHARD_VOXELS, Shard
 from lmfmri.errors import LmfmriError
 from lmfmri.store import Store
 from lmfmri.terminal import progress
@@ -153,6 +154,8 @@ class Pool:
         # Calls shrink towards the end, so that all actors finish together.
         size = min(_MAX_SHARDS_PER_CALL, max(1, self._n_left // (2 * len(self._calls) + 2)))
         queue = self._open[problem]
+        leading: Any = takewhile(lambda part: isinstance(part, Shard), queue)
+        size = max(size, len(next(bundles(leading), [])))
         shards = tuple(queue.popleft() for _ in range(min(size, len(queue))))
         self._n_left -= len(shards)
         self._calls[last.actor.score.remote(problem, list(shards))] = _Call(

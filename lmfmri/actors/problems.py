@@ -1,6 +1,6 @@
 """Units of scoring: a problem is a set of operators, and a part is the voxels put through it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -9,6 +9,8 @@ from lmfmri.data.study import Fold
 from lmfmri.data.subjects import Shard
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.store import Store, make_key
+
+_BUNDLE_VOXELS = 1024
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,18 @@ class Permuted:
 
 
 Part = Shard | Shifted | Permuted
+
+
+def bundles(shards: Iterable[Shard], n_voxels: float = _BUNDLE_VOXELS) -> Iterator[list[Shard]]:
+    """Put small shards together, since a few voxels take as long to score as hundreds."""
+    bundle: list[Shard] = []
+    for shard in shards:
+        if bundle and sum(each.cost for each in bundle) + shard.cost > n_voxels:
+            yield bundle
+            bundle = []
+        bundle.append(shard)
+    if bundle:
+        yield bundle
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The actor that scores parts. It maps its own voxels, and can lose its operators without harm."""
 
+import math
 import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lmfmri.actors.features import read_design
-from lmfmri.actors.problems import Part, Permuted, Problem, Regression, Shifted
+from lmfmri.actors.problems import Part, Permuted, Problem, Regression, Shifted, bundles
 from lmfmri.actors.runtime import use_threads
 from lmfmri.data.subjects import Shard, map_subject
 from lmfmri.encoding.bands import join_bands, two_band_weights
@@ -33,7 +34,7 @@ class Scorer:
         solver = self._solver(problem)
         keys = dict(zip(parts, self._regression.keys(problem, parts), strict=True))
         shards = [part for part in parts if isinstance(part, Shard)]
-        for batch in [shards] if solver.wants_batches and shards else [[each] for each in shards]:
+        for batch in bundles(shards, math.inf) if solver.wants_batches else bundles(shards):
             runs = zip(*(self._responses(problem, shard) for shard in batch), strict=True)
             found = solver.score([np.hstack(run) if run[1:] else run[0] for run in runs])
             arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}

@@ -67,13 +67,18 @@ def depth_curves(curves: Sequence[tuple[Result, Array]]) -> Figure:
     for axes, (name, members) in zip(row, panels.items(), strict=True):
         axes.set_title(clip(name, 120 // min(len(panels), 4)))
         for result, scores in members:
-            colour, (mean, low, high) = _colour(result), np.array([*map(interval, scores)]).T
-            axes.fill_between(range(len(mean)), low, high, color=colour, alpha=0.12, lw=0)
+            mean, low, high = np.array([*map(interval, scores)]).T
+            colour = _colour(result) if result.trained else "0.55"
+            if result is members[0][0]:
+                axes.fill_between(range(len(mean)), low, high, color=colour, alpha=0.15, lw=0)
             style, face = ("o-", colour) if result.trained else ("o--", "white")
-            axes.plot(mean, style, color=colour, mfc=face, ms=3.5, lw=1)
+            label = "trained" if result.trained else "untrained"
+            axes.plot(mean, style, color=colour, mfc=face, ms=3.5, lw=1, label=label)
         axes.axhline(0, color="0.8", lw=0.8, zorder=0)
         axes.set_xlabel("Layer")
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    keys = {line.get_label(): line for line in row[0].get_legend_handles_labels()[0]}
+    row[0].legend(handles=list(keys.values()), loc="best")
     row[0].set_ylabel("Brain score")
     return figure
 
@@ -263,7 +268,7 @@ def _shades(n: int) -> list[Any]:
 
 
 def _short(result: Result) -> str:
-    return clip(result.model.removeprefix(f"{result.family}-").lstrip("_"), 24)
+    return clip(result.model.removeprefix(f"{result.family}-").lstrip("_"), 32)
 
 
 def clip(text: str, length: int) -> str:

@@ -61,7 +61,7 @@ class ControlContents:
             return
         page, section, names = self._page, "Layers", list(layers)
         curves = [(self._results[name], layers[name]["scores"]) for name in names]
-        caption = f"Each layer alone; 0 is the embedding. Dashed lines are untrained. {INTERVALS}"
+        caption = f"Each layer alone; 0 is the embedding. Each dashed line is one seed. {INTERVALS}"
         figure = charts.depth_curves(curves[:_MAX_DEPTH_CURVES])
         page.figure(section, "layers", figure, caption, names)
         caption = f"“Best” gives each voxel the layer that its inner folds chose. {INTERVALS}"
