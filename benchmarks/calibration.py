@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas
 from scipy import stats
 
 from lmfmri.actors.features import read_layers
@@ -19,7 +20,7 @@ from lmfmri.data.subjects import clean
 from lmfmri.encoding.gain import GainSolver
 from lmfmri.encoding.nulls import shifted
 from lmfmri.models.sources import load_model
-from lmfmri.stats.nulls import shift_p
+from lmfmri.stats.nulls import gain_p, shift_p
 from lmfmri.sweep import PAPER_ALPHAS, Design
 from lmfmri.sweep.nuisance import nuisance_design
 
@@ -41,7 +42,7 @@ class Bench:
         return [runs[fold.run][fold.start : fold.stop] for fold in self.study.folds]
 
     def test(self, features, *, gain):
-        """Return the score or gain of one (tokens, features) array per run, and its two p."""
+        """Return the score or gain of one (tokens, features) array per run, and how it tests."""
         pairs = zip(self.study.runs, features, strict=True)
         runs = [Design().matrices(run, self.study.tr, [Regressors(f)])[0] for run, f in pairs]
         solver = GainSolver(self.folds(runs), self.nuisance * gain, PAPER_ALPHAS, widen=True)
@@ -49,49 +50,45 @@ class Bench:
         values = found.gain.mean(axis=0) if gain else found.model.r
         by_subject = values.reshape(len(self.draws), self.n_subjects, -1).mean(axis=2)
         t_test = stats.ttest_1samp(by_subject[0], 0, alternative="greater")
-        return by_subject[0].mean(), shift_p(by_subject.mean(axis=1)), t_test.pvalue
+        draws = by_subject.mean(axis=1)
+        tests = {"shifts": (gain_p if gain else shift_p)(draws), "t_test": t_test.pvalue}
+        tests |= {"uncentred": shift_p(draws)} if gain else {}
+        figures = {"mean": draws[0], "above_zero": draws[0] > 0, "null_sd": draws[1:].std(ddof=1)}
+        return figures | {f"{name}_pass": p <= 0.05 for name, p in tests.items()}
+
+
+def noise(rng, features):
+    return rng.standard_normal((len(features), 1))
+
+
+# How features are made from a model's, whether the gain is tested, and how many times.
+CASES = {
+    "noise-score": (noise, False, 1000),
+    "noise-gain": (noise, True, 200),
+    "shuffled-gain": (np.random.Generator.permutation, True, 200),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", type=Path)
     parser.add_argument("--model", default="distilbert/distilgpt2")
-    parser.add_argument("--noise", type=int, default=1000)
-    parser.add_argument("--shuffles", type=int, default=200)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--shifts", type=int, default=39)
     args = parser.parse_args()
-    bench, model, rng = (
-        Bench(args.study, args.shifts),
-        load_model(args.model),
-        np.random.default_rng(0),
-    )
+    bench, model = Bench(args.study, args.shifts), load_model(args.model)
     features = [
         np.hstack([layer.values for layer in read_layers(model, run, Design().context)])
         for run in bench.study.runs
     ]
-    cases = {
-        "score of a noise regressor": (
-            args.noise,
-            lambda f: rng.standard_normal((len(f), 1)),
-            False,
-        ),
-        "gain of a noise regressor": (args.noise, lambda f: rng.standard_normal((len(f), 1)), True),
-        "gain of shuffled words": (args.shuffles, rng.permutation, True),
-    }
-    for name, (n, make, gain) in cases.items():
-        values, ours, peer = np.array(
-            [bench.test([*map(make, features)], gain=gain) for _ in range(n)]
-        ).T
-        figures = {
-            "mean": values.mean(),
-            "sd": values.std(ddof=1),
-            "above_zero": np.mean(values > 0),
-        }
-        figures |= {"shifts_pass": np.mean(ours <= 0.05), "t_test_passes": np.mean(peer <= 0.05)}
-        print(
-            json.dumps({"name": name, "n": n} | {k: round(v, 4) for k, v in figures.items()}),
-            flush=True,
+    for name in args.cases:
+        (make, gain, n), rng = CASES[name], np.random.default_rng(0)
+        rows = pandas.DataFrame(
+            bench.test([make(rng, run) for run in features], gain=gain) for _ in range(n)
         )
+        figures = dict(rows.mean()) | {"sd": rows["mean"].std()}
+        rounded = {key: round(value, 4) for key, value in figures.items()}
+        print(json.dumps({"name": name, "n": n} | rounded), flush=True)
 
 
 if __name__ == "__main__":

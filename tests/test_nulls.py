@@ -4,7 +4,7 @@ from scipy import signal, stats
 
 from lmfmri.encoding import nested_ridge
 from lmfmri.encoding.nulls import autocorrelation, block_permuted, shifted
-from lmfmri.stats.nulls import false_discovery, pooled_p, shift_p
+from lmfmri.stats.nulls import false_discovery, gain_p, pooled_p, shift_p
 
 
 def smooth_noise(rng, shape, memory):
@@ -43,6 +43,15 @@ def test_shifts_hold_their_level_where_a_t_test_over_subjects_does_not(rng):
         naive.append(stats.ttest_1samp(r[0], 0, alternative="greater").pvalue)
     assert 0.02 < np.mean(np.array(ours) <= 0.05) < 0.09
     assert np.mean(np.array(naive) <= 0.05) > 0.15
+
+
+def test_a_gain_is_tested_against_zero_or_a_higher_null():
+    spread = np.linspace(-0.009, 0.009, 19)
+    assert shift_p(np.r_[-0.001, spread - 0.02]) == 1 / 20
+    assert gain_p(np.r_[-0.001, spread - 0.02]) == 12 / 20
+    assert gain_p(np.r_[0.01, spread - 0.02]) == 1 / 20
+    assert gain_p(np.r_[0.01, spread + 0.02]) == 1
+    assert np.isnan(gain_p(np.r_[np.nan, spread]))
 
 
 def test_blocks_stay_whole_and_each_voxel_has_its_own_order(rng):

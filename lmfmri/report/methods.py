@@ -139,7 +139,8 @@ def _describe_controls(facts: dict[str, Any], results: list[Result]) -> list[str
         sentences.append(
             f"P-values are from {' or '.join(map(str, shifts))} refits with the stimulus of each "
             f"fold circularly shifted, alike for all subjects, on {facts['sample']:,} of their "
-            "voxels; for a gain, the part that the nuisance explains stayed in place."
+            "voxels; for a gain, the part that the nuisance explains stayed in place, and a null "
+            "below zero was centred on zero."
         )
     if any("layers" in result.summaries for result in results):
         sentences.append("Layers were also scored alone, and the best was chosen on inner folds.")

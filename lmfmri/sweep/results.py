@@ -8,7 +8,7 @@ from lmfmri.encoding.settings import Design, design_labels
 from lmfmri.errors import InputError
 from lmfmri.report.results import Result
 from lmfmri.stats.group import mean_of_known
-from lmfmri.stats.nulls import shift_p
+from lmfmri.stats.nulls import gain_p, shift_p
 from lmfmri.sweep.brains import Brains
 from lmfmri.sweep.entries import Entry, describe
 from lmfmri.sweep.plan import Scoring
@@ -55,7 +55,10 @@ def _make_result(brains: Brains, analysis: str, entry: Entry, design: Design) ->
         analysis=analysis,
         summaries=keys,
         subjects=rows,
-        p_values={f"p_{n}": shift_p(null[n]) if n in null else math.nan for n in ("score", "gain")},
+        p_values={
+            f"p_{name}": test(null[name]) if name in null else math.nan
+            for name, test in (("score", shift_p), ("gain", gain_p))
+        },
     )
 
 
