@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 from oracles import assert_matches_brute_force
+from scipy import signal
 
-from lmfmri.encoding import PAPER_ALPHAS, nested_ridge
+from lmfmri.encoding import PAPER_ALPHAS, hrf_matrix, nested_ridge
 from lmfmri.encoding.operators import Operators
 from lmfmri.encoding.solver import Solver
 from lmfmri.errors import InputError
@@ -52,6 +53,24 @@ def test_equals_brute_force_in_float32_across_several_blocks(rng, n_features):
     assert not Operators(designs).build(10).needs_float64
     scores = nested_ridge(designs, responses, [10, 1000])
     assert_matches_brute_force(scores, designs, responses, [10, 1000])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_leaving_out_weak_axes_equals_brute_force_whatever_the_responses_spectrum(seed):
+    rng = np.random.default_rng(seed)
+    n_features, designs = (70, 200, 500)[seed % 3], []
+    for n_scans in rng.integers(70, 110, size=4):
+        response = hrf_matrix(np.sort(rng.uniform(0, n_scans, 300)), 1.0 * np.arange(n_scans))
+        features = rng.standard_normal((300, n_features)) / np.arange(1, n_features + 1) ** 0.5
+        designs.append(response @ features * 10 ** rng.uniform(-1, 0))
+    responses = []
+    for x in designs:
+        white = rng.standard_normal((len(x), 8))
+        coloured = [signal.lfilter([1], [1, memory], white, axis=0) for memory in (-0.9, 0.99)]
+        responses.append(np.hstack([white, *coloured, x[:, :4], x[:, -4:]]))
+    alphas = [1, 100, 1e4]
+    assert all(max(pair.needed) <= 48 for pair in Operators(designs).build(1e4).pairs)
+    assert_matches_brute_force(nested_ridge(designs, responses, alphas), designs, responses, alphas)
 
 
 def test_low_rank_float32_design(rng):

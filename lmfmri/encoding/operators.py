@@ -4,23 +4,30 @@ With `H = K (K + alpha I)^-1` and `K = X X'`, leaving out run `v` predicts
 
     p_v = sum over u != v of L_vu y_u,    L_vu = (I - H_vv)^-1 H_vu,
 
-and, with `r = y - p` and `M = (I - L_vt L_tv)^-1`, leaving out runs `v` and `t` together predicts
+Leaving out run `t` as well puts its prediction in the place of its response. With
+`s_v = p_v - L_vt y_t` and `M = (I - L_vt L_tv)^-1`, the two predictions are then
 
-    q_v = p_v - (M - I) r_v - M L_vt r_t,    q_t = p_t - L_tv (y_v - q_v).
+    q_v = s_v + (M - I) s_v + M L_vt s_t,    q_t = s_t + L_tv q_v.
 
-So one eigendecomposition serves every outer fold, inner fold and alpha.
+So one eigendecomposition serves every outer fold, inner fold and alpha. The terms of `p` give each
+`s` for nothing. The pair step acts on predictions alone, which have next to nothing along a run's
+weakest axes, so it leaves out the columns that would move an inner score by less than a tie. No
+test score goes through it.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, pairwise
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmfmri.encoding.alphas import BAND_RATIOS
+from lmfmri.encoding.scores import TIE
 from lmfmri.encoding.spectrum import FEATURES_AT_ONCE, Array, check_designs, decompose
 from lmfmri.encoding.update import Update, build_update, count_update
 from lmfmri.errors import InputError
@@ -34,6 +41,7 @@ _FLOAT64_MAX_AMPLIFICATION = 1e9
 _SOLVE_FROM = 100.0
 # Predictions smaller than this would underflow float32 when squared.
 _FLOAT32_MIN_SHRINKAGE = 1e-10
+_COLUMN_STEP = 16  # few distinct shapes, since a CPU compiles a kernel for each
 _OPERATORS_SHARE = 0.75  # of the budget; the rest is for blocks of voxels
 
 
@@ -42,13 +50,14 @@ class TooSmallError(InputError):
 
 
 class Pair(NamedTuple):
-    """Turns the outer predictions of runs `v` and `t` into those that leave both out."""
+    """The pair step of runs `v` and `t`. `needed` counts the columns of each that matter."""
 
     v: int
     t: int
-    v_from_v: Array  # I - M
-    v_from_t: Array  # -M L_vt
-    t_from_v: Array  # -L_tv
+    v_from_v: Array  # M - I
+    v_from_t: Array  # M L_vt
+    t_from_v: Array  # L_tv
+    needed: list[int]
 
 
 @dataclass(frozen=True)
@@ -73,9 +82,9 @@ class Operators:
 
     Attributes
     ----------
-    summaries : per run, the (features, rows) map to the principal axes if they are fewer than
-        the other runs' rows. `Candidate.outer` then reads their sum over the other runs.
-    entries : the count of numbers in one candidate.
+    summaries : without inner folds, each run's (features, rows) map to the principal axes if they
+        are fewer than the other runs' rows. `Candidate.outer` then reads their sum over the others.
+    entries : the most numbers in one candidate.
     room, block_room : the bytes for kept candidates, and for voxels.
     """
 
@@ -111,30 +120,38 @@ class Operators:
             leave[v] = np.linalg.solve(own, leave[v]) if sharp else inverse @ leave[v]
             leave[v, v] = 0
             outer.append(inverse @ (root[v] * scale) if self.summaries else leave[v])
+        # A prediction's size along each axis: from white noise, and from weights of any direction.
+        sizes = np.stack([np.einsum("ij,ij->i", a, a) for a in (leave, self._spectrum.axes)])
+        # An error of relative length e moves a correlation over n scans by about e / sqrt(n).
+        allowed = TIE**2 * sum(self.n_scans) * sizes
         pairs, amplification = [], 0.0
         for i, j in combinations(range(len(self._runs)), 2) if self.nested else ():
             # M is square in its first run, so that should be the shorter one.
-            if len(outer[i]) > len(outer[j]):
+            if len(self.bases[i]) > len(self.bases[j]):
                 i, j = j, i
             v, t = self._runs[i], self._runs[j]
             identity = np.eye(v.stop - v.start)
             m = _invert(identity - leave[v, t] @ leave[t, v], alpha)
-            blocks = (identity - m, -(m @ leave[v, t]), -leave[t, v])
+            blocks = (m - identity, m @ leave[v, t], leave[t, v])
             amplification = max(amplification, *(np.linalg.norm(b, axis=1).max() for b in blocks))
-            pairs.append(Pair(i, j, *blocks))
+            needed = [
+                _count_needed(block, sizes[:, source], allowed[:, target].sum(axis=1))
+                for block, source, target in zip(blocks, (v, t, v), (v, v, t), strict=True)
+            ]
+            pairs.append(Pair(i, j, *blocks, needed))
         update = self._update(alpha, root, leave, pairs) if self.n_nuisance else None
         coarse = amplification > _FLOAT32_MAX_AMPLIFICATION
         return Candidate(outer, pairs, update, coarse or self.top < _FLOAT32_MIN_SHRINKAGE * alpha)
 
     def _update(self, alpha: float, root: Array, leave: Array, pairs: list[Pair]) -> Update:
         """Put the nuisance regressors through every fold, as if they were voxels."""
-        nuisance = self._spectrum.nuisance
-        residual = nuisance - leave @ nuisance
-        r = [residual[v] for v in self._runs]
-        errors = {(v, v): r[v] for v in range(len(r))}
-        for v, t, v_from_v, v_from_t, t_from_v in pairs:
-            errors[t, v] = r[v] - v_from_v @ r[v] - v_from_t @ r[t]
-            errors[v, t] = r[t] - t_from_v @ errors[t, v]
+        nuisance, runs = self._spectrum.nuisance, self._runs
+        z, p = ([whole[v] for v in runs] for whole in (nuisance, leave @ nuisance))
+        errors = {(v, v): z[v] - p[v] for v in range(len(runs))}
+        for v, t, v_from_v, v_from_t, t_from_v, _ in pairs:
+            s_v, s_t = (p[a] - leave[runs[a], runs[b]] @ z[b] for a, b in ((v, t), (t, v)))
+            q_v = s_v + v_from_v @ s_v + v_from_t @ s_t
+            errors[t, v], errors[v, t] = z[v] - q_v, z[t] - s_t - t_from_v @ q_v
         balance = np.square(nuisance).sum() / (self._spectrum.eigenvalues.sum() or 1)
         penalties = (alpha * balance or 1) / np.array(BAND_RATIOS)
         return build_update(nuisance, root, errors, self._runs, penalties)
@@ -154,11 +171,12 @@ def measure(
     """Work out the operators' shapes, and refuse those that cannot fit."""
     rows = [min(n, n_features + n_nuisance) for n in n_scans]
     n_rows, rank, budget = sum(rows), min(sum(rows), n_features), memory_gb * 1e9
-    low_rank = n_features < n_rows - max(rows)
+    low_rank = not nested and n_features < n_rows - max(rows)
     paired = nested * sum(min(a, b) ** 2 + 2 * a * b for a, b in combinations(rows, 2))
     update = count_update(rows, n_nuisance)
     entries = sum(n * (rank if low_rank else n_rows - n) for n in rows) + paired + update
-    building = 8 * ((2 + low_rank) * n_rows * rank + n_rows**2 + paired + 3 * update)
+    bases = sum(map(mul, rows, n_scans))
+    building = 8 * ((2 + low_rank) * n_rows * rank + n_rows**2 + paired + 3 * update + 2 * bases)
     at_once = FEATURES_AT_ONCE if n_features >= sum(n_scans) else n_features
     decomposing = 8 * (2 * sum(n_scans) * min(at_once, n_features) + 4 * rank**2)
     needed = max(decomposing, (building + 4 * entries) / _OPERATORS_SHARE)
@@ -169,6 +187,13 @@ def measure(
         )
     room = int(_OPERATORS_SHARE * budget - building)
     return Size(rows, low_rank, entries, room, int((1 - _OPERATORS_SHARE) * budget))
+
+
+def _count_needed(block: Array, sizes: Array, allowed: Array) -> int:
+    """Given each case's mean square input per column, and the squared error that it allows."""
+    tails = (sizes * np.einsum("ij,ij->j", block, block))[:, ::-1].cumsum(axis=1)
+    needed = int((tails > allowed[:, None]).sum(axis=1).max())
+    return min(block.shape[1], _COLUMN_STEP * math.ceil(max(1, needed) / _COLUMN_STEP))
 
 
 def _invert(matrix: Array, alpha: float) -> Array:

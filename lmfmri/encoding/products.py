@@ -1,6 +1,7 @@
 """The arithmetic on a block of voxels. See `operators.py` and `update.py` for the equations."""
 
 import warnings
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ class Block(NamedTuple):
     """A block of voxels, with voxels on the first axis."""
 
     y: list[Tensor]  # per run, centred and in the run's basis
-    others: list[Tensor]  # per run, what `Candidate.outer` reads of the other runs
+    others: list[Tensor]  # per run, the sum of the other runs' summaries, if there are any
     whole: Tensor | None  # the runs end to end, where there is a second band
     norm: Tensor  # (runs, voxels), NaN for a voxel that cannot be scored
 
@@ -41,10 +42,10 @@ class Reader:
 
     def __init__(self, operators: Operators, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype, self._banded = device, dtype, bool(operators.n_nuisance)
-        self._bases = [b if b is None else to_tensor(b, device, dtype) for b in operators.bases]
+        self._bases = [to_tensor(basis, device, dtype) for basis in operators.bases]
         self._summaries = [to_tensor(s, device, dtype).contiguous() for s in operators.summaries]
         n_runs, n_scans = len(operators.n_scans), sum(operators.n_scans)
-        others = 3 * len(self._summaries[0]) if self._summaries else n_scans
+        others = 3 * len(self._summaries[0]) if self._summaries else sum(map(len, self._bases))
         folds = n_runs**2 * (16 + 8 * operators.n_nuisance)
         self.bytes_per_voxel = dtype.itemsize * (n_runs * others + 7 * n_scans + folds)
 
@@ -62,13 +63,10 @@ class Reader:
         scale = torch.where(valid, peaks.amax(dim=0), torch.inf)
         y = [run.div_(scale).nan_to_num_(0).to(self._dtype).T.contiguous() for run in y]
         norm = torch.stack([torch.linalg.vector_norm(run, dim=1) for run in y])
-        y = [run if b is None else linear(run, b) for run, b in zip(y, self._bases, strict=True)]
-        if self._summaries:
-            parts = [linear(run, axes) for run, axes in zip(y, self._summaries, strict=True)]
-            total = torch.stack(parts).sum(dim=0)
-            others = [total - part for part in parts]
-        else:
-            others = [torch.cat(y[:v] + y[v + 1 :], dim=1) for v in range(len(y))]
+        y = [linear(run, basis) for run, basis in zip(y, self._bases, strict=True)]
+        parts = [linear(run, axes) for run, axes in zip(y, self._summaries, strict=False)]
+        total = sum(parts)
+        others = [total - part for part in parts]
         whole = torch.cat(y, dim=1) if self._banded else None
         return Block(y, others, whole, torch.where(valid, norm, torch.nan))
 
@@ -79,16 +77,29 @@ class Folds:
     def __init__(self, candidate: Candidate, dense: bool, device: torch.device, exact: bool):
         self.dtype = torch.float64 if exact or candidate.needs_float64 else torch.float32
 
-        def upload(weights: Array) -> Tensor:
-            return packed(to_tensor(weights, device, self.dtype), CPU_BLOCK)
+        self.n_bytes = 0
 
-        edges = np.cumsum([0, *map(len, candidate.outer)])
+        def upload(*parts: Array) -> Tensor:
+            weights = to_tensor(np.hstack(parts), device, self.dtype)
+            self.n_bytes += weights.nbytes
+            return packed(weights, CPU_BLOCK)
+
+        # Per run, an operator for each other run, or one for their summary.
+        edges = np.cumsum([len(weights) for weights in candidate.outer[:-1]])
         self._outer = [
-            upload(np.delete(weights, slice(*edges[v : v + 2]), 1) if dense else weights)
+            {u: upload(part) for u, part in enumerate(np.hsplit(weights, edges)) if u != v}
+            if dense
+            else {v: upload(weights)}
             for v, weights in enumerate(candidate.outer)
         ]
-        self._pairs = [(v, t, [*map(upload, blocks)]) for v, t, *blocks in candidate.pairs]
+        # Each pair is listed under its later run.
+        self._pairs: list[list[Any]] = [[] for _ in candidate.outer]
+        for v, t, v_from_v, v_from_t, t_from_v, (a, b, c) in candidate.pairs:
+            weights = upload(v_from_v[:, :a], v_from_t[:, :b]), upload(t_from_v[:, :c])
+            self._pairs[max(v, t)].append((v, t, a, b, c, *weights))
+        self._nested = bool(candidate.pairs)
         self._band = candidate.update and _Band(candidate.update, device, self.dtype)
+        self.n_bytes += self._band.n_bytes if self._band else 0
 
     def score(self, block: Block, criterion: Criterion, joint: bool) -> tuple[Tensor, Tensor]:
         """Return each outer fold's mean inner score and its test R, as (fits, runs, voxels).
@@ -108,16 +119,20 @@ class Folds:
             torch.linalg.vector_norm(prediction, dim=1, out=length[t, v])
             torch.sum(prediction.mul_(y[v]), dim=1, out=dot[t, v])
 
-        p, residual = [], []
-        for v, (others, weights) in enumerate(zip(block.others, self._outer, strict=True)):
-            p.append(linear(others, weights))
-            residual.append(y[v] - p[v])
-            measure(p[v].clone(), v, v)
-        for v, t, (v_from_v, v_from_t, t_from_v) in self._pairs:
-            q = linear(residual[t], v_from_t).add_(linear(residual[v], v_from_v)).add_(p[v])
-            error = y[v] - q
-            measure(q, t, v)
-            measure(linear(error, t_from_v).add_(p[t]), v, t)
+        # A pair is taken as soon as both its runs are predicted, while they are still in cache.
+        inputs, s = block.others or y, dict[tuple[int, int], Tensor]()
+        for run, (outer, pairs) in enumerate(zip(self._outer, self._pairs, strict=True)):
+            terms = {u: linear(inputs[u], weights) for u, weights in outer.items()}
+            first, *rest = terms.values()
+            p = reduce(Tensor.add_, rest, first.clone())
+            if self._nested:
+                s |= {(run, u): torch.sub(p, term, out=term) for u, term in terms.items()}
+            measure(p, run, run)
+            for v, t, a, b, c, v_from_both, t_from_v in pairs:
+                s_v, s_t = s.pop((v, t)), s.pop((t, v))
+                q_v = s_v.add_(linear(torch.cat([s_v[:, :a], s_t[:, :b]], dim=1), v_from_both))
+                measure(s_t.add_(linear(q_v[:, :c].contiguous(), t_from_v)), v, t)
+                measure(q_v, t, v)
 
         fits = [(dot, length), *(band.add(block, dot, length, overlap) if band else ())]
         found = [self._correlate(a, b, block.norm, criterion) for a, b in fits]
@@ -130,7 +145,7 @@ class Folds:
         r = fit / length
         test = r.diagonal().T.double().clone()
         score = r if criterion == "r" else (2 * fit - length**2 / norm) / norm
-        if not self._pairs:  # with no inner folds, every run takes the same alpha
+        if not self._nested:  # with no inner folds, every run takes the same alpha
             return score.diagonal().double().mean(dim=1).expand_as(test), test
         score.diagonal().zero_()
         return score.sum(dim=1, dtype=torch.float64) / (len(norm) - 1), test
@@ -144,6 +159,7 @@ class _Band:
         self._shrinkage = to_tensor(update.shrinkage, device, dtype)
         self._gram = to_tensor(np.stack([e @ e.mT for e in update.errors], axis=1), device, dtype)
         self._fit_of = torch.from_numpy(update.fit_of).to(device)
+        self.n_bytes = sum(each.nbytes for each in (self._reading, self._gram, *self.errors))
 
     def add(
         self, block: Block, dot: Tensor, length: Tensor, overlap: Tensor

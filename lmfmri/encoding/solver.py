@@ -99,8 +99,9 @@ class Solver:
         group: dict[float, Folds] = {}
 
         def full(held: dict[float, Folds]) -> bool:
-            sizes = [folds.dtype.itemsize for folds in held.values()]
-            return bool(sizes) and operators.entries * (sum(sizes) + sizes[-1]) > operators.room
+            used = sum(folds.n_bytes for folds in held.values())
+            width = max((folds.dtype.itemsize for folds in held.values()), default=0)
+            return used + width * operators.entries > operators.room
 
         for alpha in alphas:
             if alpha not in kept:

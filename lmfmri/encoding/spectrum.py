@@ -16,16 +16,16 @@ FEATURES_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Centred runs, end to end, each in the basis of its columns if that has fewer rows.
+    """Centred runs, end to end, each along its own principal axes, strongest first.
 
     Attributes
     ----------
-    bases : per run, that orthonormal (columns, scans) basis, or None.
+    bases : per run, those orthonormal (rows, scans) axes. There are no more rows than columns.
     axes, eigenvalues : `Z` and `w`, with `Z Z' = X X'` and `Z' Z = diag(w)`.
     nuisance : (rows, regressors).
     """
 
-    bases: list[Array | None]
+    bases: list[Array]
     axes: Array
     eigenvalues: Array
     nuisance: Array
@@ -33,18 +33,29 @@ class Spectrum:
 
 def decompose(designs: list[Array], nuisance: list[Array]) -> Spectrum:
     n_features, n_scans = designs[0].shape[1], sum(map(len, designs))
+    spans: Sequence[Array | None] = [None] * len(designs)
     if n_features >= n_scans:
         kernel = np.zeros((n_scans, n_scans))
         for start in range(0, n_features, FEATURES_AT_ONCE):
             part = np.vstack([centre(run[:, start : start + FEATURES_AT_ONCE]) for run in designs])
             kernel += part @ part.T
-        return Spectrum([None] * len(designs), *_root(kernel), np.vstack([*map(centre, nuisance)]))
-    bases, reduced = zip(*map(_reduce, designs, nuisance), strict=True)
-    design, others = np.hsplit(np.vstack(reduced), [n_features])
-    if n_features >= len(design):
-        return Spectrum(list(bases), *_root(design @ design.T), others.copy())
-    eigenvalues, vectors = np.linalg.eigh(design.T @ design)
-    return Spectrum(list(bases), design @ vectors, eigenvalues.clip(min=0), others.copy())
+        axes, eigenvalues = _root(kernel)
+    else:
+        spans, reduced = zip(*map(_reduce, designs, nuisance), strict=True)
+        design = np.vstack([run[:, :n_features] for run in reduced])
+        if n_features >= len(design):
+            axes, eigenvalues = _root(design @ design.T)
+        else:
+            eigenvalues, vectors = np.linalg.eigh(design.T @ design)
+            axes, eigenvalues = design @ vectors, eigenvalues.clip(min=0)
+    bases, start = [], 0
+    for run, span in zip(designs, spans, strict=True):
+        own = axes[start : (start := start + len(run if span is None else span))]
+        turn = np.linalg.eigh(own @ own.T)[1].T[::-1].copy()
+        own[:] = turn @ own
+        bases.append(turn if span is None else turn @ span)
+    others = np.vstack([basis @ centre(run) for basis, run in zip(bases, nuisance, strict=True)])
+    return Spectrum(bases, axes, eigenvalues, others)
 
 
 def centre(run: Array) -> Array:
@@ -74,11 +85,12 @@ def check_designs(designs: Sequence[ArrayLike], least_runs: int = 3) -> list[Arr
 
 
 def _reduce(design: Array, nuisance: Array) -> tuple[Array | None, Array]:
+    """Return a run in the basis of its columns, if they are fewer than its scans."""
     centred = centre(np.hstack([design, nuisance]))
     if centred.shape[1] >= len(centred):
         return None, centred
     basis, reduced = np.linalg.qr(centred)
-    return np.ascontiguousarray(basis.T), reduced
+    return basis.T, reduced
 
 
 def _root(kernel: Array) -> tuple[Array, Array]:
