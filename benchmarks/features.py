@@ -53,9 +53,8 @@ def features(name, story, device="cpu"):
         lambda s: np.hstack(model.layers(s, Context())),
         lambda s: plain_loop(network, model, s),
     ]
-    for side in sides:
-        side(story_of(story.timings.labels[:50]))
-    (ours, found), (peer, expected) = (seconds(side, story) for side in sides)
+    found, expected = (side(story) for side in sides)
+    ours, peer = np.median([[seconds(side, story)[0] for side in sides] for _ in range(3)], axis=0)
     error = np.abs(found - expected).max() / np.abs(expected).max()
     assert error < 1e-4, f"lmfmri is off by {error}"
     report(f"features of {name}", ours, peer, "s", words=len(found), error=float(f"{error:.1g}"))

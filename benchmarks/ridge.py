@@ -122,6 +122,8 @@ def compare(name, case, device="cpu", backend="numpy", batch=500):
         partial(himalaya_fold, banded=case.banded, backend=backend, batch=batch),
     ]
     times, found = np.empty((2, 2)), [None, None]
+    for side in sides:  # imports and a device's start are not timed
+        side(*simulate([20] * 4, 8, 8))
     for row, n_voxels in enumerate((FEW, case.timed)):
         for column, side in enumerate(sides):
             taken = [run[:, :n_voxels] for run in responses]

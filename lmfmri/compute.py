@@ -3,11 +3,10 @@
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from lmfmri.errors import InputError
 
@@ -37,7 +36,7 @@ def has_bfloat16(*, gpu: bool) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, without gradients. `x` is (..., k) and `weight` is (n, k)."""
-    if not (weight.is_mkldnn or _suits_onednn(x, weight)):
+    if not (weight.is_mkldnn or suits_onednn(x, weight)):
         return torch.nn.functional.linear(x, weight, bias)
     result: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return result
@@ -45,7 +44,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def packed(weight: Tensor, n_rows: int) -> Tensor:
     """Lay out a weight once for many calls of `linear` on about `n_rows` rows."""
-    if not _suits_onednn(weight[:1].expand(n_rows, -1), weight):
+    if not suits_onednn(weight[:1].expand(n_rows, -1), weight):
         return weight.contiguous()
     result: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), n_rows)
     return result
@@ -66,7 +65,7 @@ def on_each_core(work: Callable[[T], None], items: Sequence[T], n_workers: int) 
         torch.set_num_threads(threads)
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+def suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         _HAS_ONEDNN
         and x.is_cpu
@@ -75,48 +74,3 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and x.dtype == weight.dtype == torch.float32
         and x.numel() * weight.shape[0] >= _ONEDNN_FROM
     )
-
-
-class _Linear(torch.autograd.Function):
-    """`linear` with a bias, and with gradients that go through `linear` too."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return linear(x, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, *outputs: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        gradient, inputs = outputs[0].flatten(0, -2), x.flatten(0, -2)
-        if weight.is_contiguous():
-            d_weight = linear(gradient.T, inputs.T)
-        else:  # a transposed view, whose gradient is best laid out the same way
-            d_weight = linear(inputs.T, gradient.T).T
-        d_bias = gradient.sum(dim=0) if ctx.needs_input_grad[2] else None
-        return linear(gradient, weight.T).view_as(x), d_weight, d_bias
-
-
-class FastProducts(TorchFunctionMode):
-    """Within this context, the dense layers of any model go through `linear`."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if func is torch.nn.functional.scaled_dot_product_attention and torch.is_autocast_enabled(
-            "cpu"
-        ):
-            with torch.autocast("cpu", enabled=False):  # a CPU's attention is quicker in float32
-                return func(*(part.float() for part in args[:3]), *args[3:], **kwargs or {})
-        operands: tuple[Any, ...] = ()
-        if func is torch.nn.functional.linear and not kwargs:
-            operands = (*args, None)[:3]
-        elif func is torch.addmm and not kwargs and args[0].ndim == 1:
-            operands = (args[1], args[2].T, args[0])
-        if operands and _suits_onednn(*operands[:2]):
-            return _Linear.apply(*operands)  # type: ignore[no-untyped-call]
-        return func(*args, **kwargs or {})

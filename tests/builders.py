@@ -75,7 +75,7 @@ def make_tiny_model(folder, kind, positions=16, **config):
     from lmfmri.corpus.tokenizer import BERT_TOKENS, END_OF_TEXT, train_tokenizer
 
     text = [" ".join(tokens) for tokens in sentences(300)] + ["hasn't, symbolize!"]
-    if kind in ("bert", "roberta"):
+    if kind in ("bert", "roberta", "albert"):
         tokenizer = train_tokenizer("wordpiece", 120, lambda: text)
         special = {f"{name}_token": token for name, token in BERT_TOKENS.items()}
         loader = transformers.AutoModelForMaskedLM

@@ -56,6 +56,20 @@ def test_equals_one_pass_per_word(tmp_path, kind, earlier):
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+@pytest.mark.parametrize(
+    ("kind", "config", "skips"),
+    [("gpt2", {}, True), ("bert", {}, True), ("albert", {"inner_group_num": 2}, False)],
+)
+def test_the_last_layer_skips_the_context_only_where_that_changes_nothing(
+    tmp_path, kind, config, skips
+):
+    model = Transformer(make_tiny_model(tmp_path, kind, **config))
+    found = features(model, TOKENS)
+    assert (model._n_attentions == 2) == skips
+    model._n_attentions = -1
+    np.testing.assert_allclose(found, features(model, TOKENS), atol=2e-5)
+
+
 @pytest.mark.parametrize("earlier", [None, 3])
 def test_a_causal_model_never_sees_a_later_word(tiny_gpt2, earlier):
     model = Transformer(tiny_gpt2)

@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from lmfmri.compute import FastProducts, resolve_device
+from lmfmri.compute import resolve_device
 from lmfmri.data.story import Story
 from lmfmri.models.interface import Context, Layer
+from lmfmri.models.shortcuts import FastProducts
 from lmfmri.models.sources import CHECKPOINT_FILE
 from lmfmri.models.windows import Indices, pooling_matrix
 from lmfmri.models.word_level import WordLevel, load_tokenizer

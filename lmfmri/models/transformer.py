@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers.models.auto import modeling_auto
 
-from lmfmri.compute import FastProducts, resolve_device
+from lmfmri.compute import resolve_device
 from lmfmri.data.story import Story
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss, Prediction
+from lmfmri.models.shortcuts import FastProducts, WantedOnly
 from lmfmri.models.windows import (
     Indices,
     Window,
@@ -67,7 +68,7 @@ class Transformer:
         layers: list[Layer] = []
         for batch in batch_windows(windows, self.batch_tokens):
             inputs, attention, kept = self._pack(ids, batch)
-            with FastProducts():
+            with WantedOnly(kept, self._n_attentions):
                 states = self.network.base_model(
                     input_ids=inputs, attention_mask=attention, output_hidden_states=True
                 ).hidden_states
@@ -213,6 +214,17 @@ class Transformer:
         sample = self.tokenizer("a", return_special_tokens_mask=True)
         text = np.flatnonzero(np.array(sample["special_tokens_mask"]) == 0)
         return sample["input_ids"][: text[0]], sample["input_ids"][text[-1] + 1 :]
+
+    @cached_property
+    def _n_attentions(self) -> int:
+        """Return the depth if `WantedOnly` changes nothing here, and else a count never reached."""
+        depth = getattr(self.network.config.get_text_config(), "num_hidden_layers", -1)
+        ids = len(self.tokenizer) // 2 + torch.arange(5, device=self.device)[None]
+        wanted = ids == ids[0, 3]
+        whole = self.network.base_model(input_ids=ids)[0][wanted]
+        with WantedOnly(wanted, depth):
+            part = self.network.base_model(input_ids=ids)[0][wanted]
+        return depth if (whole - part).abs().max() <= 1e-5 * whole.abs().max() else -1
 
     @torch.inference_mode()
     def _ignores_later_tokens(self) -> bool:

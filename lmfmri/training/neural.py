@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from lmfmri.compute import FastProducts, resolve_device
+from lmfmri.compute import resolve_device
 from lmfmri.corpus.tokens import TokenStream
+from lmfmri.models.shortcuts import FastProducts
 from lmfmri.training.job import steps_per_epoch
 from lmfmri.training.loop import State
 from lmfmri.training.lstm import LstmRecipe
