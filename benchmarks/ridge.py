@@ -16,7 +16,7 @@ from harness import report, seconds
 from scipy.stats import zscore
 from threadpoolctl import threadpool_info
 
-from lmfmri.encoding import PAPER_ALPHAS, banded_ridge, hrf_matrix, nested_ridge
+from lmfmri.encoding import PAPER_ALPHAS, RunRidgeCV, banded_ridge, hrf_matrix, nested_ridge
 from lmfmri.encoding.gain import GainSolver
 
 SCANS = [282, 298, 340, 303, 265, 343, 325, 292, 368]
@@ -159,16 +159,28 @@ def cost_of_the_gain():
     report("a score and its gain, against the score", gain, plain, "s")
 
 
+def estimator():
+    """One subject's weights from all but the test run, which is what the peer's one fold fits."""
+    designs, responses = simulate(SCANS, 3840, VOXELS)
+    train = [run for run in range(len(SCANS)) if run != TEST_RUN]
+    x, y = (np.vstack([arrays[run] for run in train]) for arrays in (designs, responses))
+    groups = np.repeat(train, [SCANS[run] for run in train])
+    took, _ = seconds(lambda: RunRidgeCV().fit(x, y, groups).predict(designs[TEST_RUN]))
+    peer, _ = seconds(himalaya_fold, designs, responses, banded=False, backend="numpy", batch=500)
+    report("RunRidgeCV", took, peer, "s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=[*CASES, "gain"], default=[*CASES, "gain"])
+    others = {"gain": cost_of_the_gain, "estimator": estimator}
+    parser.add_argument("--cases", nargs="+", choices=CASES | others, default=[*CASES, *others])
     parser.add_argument("--peer-backend", default="numpy")
     parser.add_argument("--peer-batch", type=int, default=500, help="voxels; tuned on a CPU")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="himalaya")
     for name in args.cases:
-        if name == "gain":
-            cost_of_the_gain()
+        if name in others:
+            others[name]()
         else:
             compare(name, CASES[name], "cpu", args.peer_backend, args.peer_batch)
 

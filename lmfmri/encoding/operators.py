@@ -2,7 +2,7 @@
 
 With `H = K (K + alpha I)^-1` and `K = X X'`, leaving out run `v` predicts
 
-    p_v = sum over u != v of L_vu y_u,    L_vu = (I - H_vv)^-1 H_vu,
+    p_v = sum over u != v of L_vu y_u,    L_vu = (I - H_vv)^-1 H_vu.
 
 Leaving out run `t` as well puts its prediction in the place of its response. With
 `s_v = p_v - L_vt y_t` and `M = (I - L_vt L_tv)^-1`, the two predictions are then
@@ -98,7 +98,7 @@ class Operators:
     ) -> None:
         runs = check_designs(designs, 2 + nested)
         others = [run[:, :0] for run in runs] if nuisance is None else check_designs(nuisance)
-        self.n_scans, self.nested = [len(run) for run in runs], nested
+        self.n_scans, self._nested = [len(run) for run in runs], nested
         n_features, self.n_nuisance = runs[0].shape[1], others[0].shape[1]
         size = measure(self.n_scans, n_features, self.n_nuisance, memory_gb, nested=nested)
         self.entries, self.room, self.block_room = size.entries, size.room, size.block_room
@@ -125,7 +125,7 @@ class Operators:
         # An error of relative length e moves a correlation over n scans by about e / sqrt(n).
         allowed = TIE**2 * sum(self.n_scans) * sizes
         pairs, amplification = [], 0.0
-        for i, j in combinations(range(len(self._runs)), 2) if self.nested else ():
+        for i, j in combinations(range(len(self._runs)), 2) if self._nested else ():
             # M is square in its first run, so that should be the shorter one.
             if len(self.bases[i]) > len(self.bases[j]):
                 i, j = j, i

@@ -76,7 +76,6 @@ class Folds:
 
     def __init__(self, candidate: Candidate, dense: bool, device: torch.device, exact: bool):
         self.dtype = torch.float64 if exact or candidate.needs_float64 else torch.float32
-
         self.n_bytes = 0
 
         def upload(*parts: Array) -> Tensor:
