@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.tables import MISSING, read_table, read_text
+from lmfmri.data.tables import MISSING_NUMBER, read_table, read_text
 from lmfmri.errors import InputError
 
 _BOLD = re.compile(r"sub-[^_]+_(.*_)?bold\.(nii|nii\.gz|func\.gii|dtseries\.nii)")
@@ -103,6 +103,6 @@ def read_confounds(path: Path, names: Sequence[str], n_scans: int) -> NDArray[np
     if len(table.lines) != n_scans:
         raise InputError(f"{path} has {len(table.lines)} rows, but its run has {n_scans} scans.")
     for cells in table.columns.values():
-        if cells[0].lower() in {*MISSING, "nan"}:
+        if cells[0].lower() in MISSING_NUMBER:
             cells[0] = cells[1]
     return np.column_stack([table.numbers(name) for name in names])

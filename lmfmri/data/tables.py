@@ -15,6 +15,7 @@ from lmfmri.errors import InputError
 
 MAX_TEXT_BYTES = 500_000_000
 MISSING = {"", "na", "n/a", "#n/a"}
+MISSING_NUMBER = {*MISSING, "nan"}
 _HEADER_WITHIN_LINES = 50
 
 Row = tuple[int, list[str]]
@@ -51,7 +52,7 @@ class Table:
         mark = "." if any("." in cell for cell in cells) else ","
         values = np.array([to_number(cell, mark) for cell in cells], dtype=np.float64)
         for row in np.flatnonzero(~np.isfinite(values)):
-            if not (missing and cells[row].casefold() in {*MISSING, "nan"}):
+            if not (missing and cells[row].casefold() in MISSING_NUMBER):
                 raise InputError(
                     f"{self.path}, line {self.lines[row]}: {self.headings[name]} is "
                     f"{cells[row]!r}, not a number."

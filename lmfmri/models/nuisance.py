@@ -20,7 +20,7 @@ _COMMONEST, _COMMON = 10, 1e-3 / 3
 
 def nuisance_key(language: str, given: Mapping[str, Sequence[Regressors]]) -> str:
     """Stand for a study's language and its own regressors, having refused too many of those."""
-    if (width := sum(runs[0].values.shape[1] for runs in given.values())) > MAX_REGRESSORS:
+    if (width := _count_given(given)) > MAX_REGRESSORS:
         raise InputError(
             f"The study has {width:,} regressors, and the limit is {MAX_REGRESSORS}. Score a wide "
             "space as a model, features:FILES, and partition variance with that."
@@ -32,9 +32,7 @@ def nuisance_key(language: str, given: Mapping[str, Sequence[Regressors]]) -> st
 
 
 def count_nuisance(stories: Sequence[Story], given: Mapping[str, Sequence[Regressors]]) -> int:
-    return (
-        len(NAMES) + _has_marks(stories) + sum(runs[0].values.shape[1] for runs in given.values())
-    )
+    return len(NAMES) + _has_marks(stories) + _count_given(given)
 
 
 def word_nuisance(stories: Sequence[Story], language: str) -> tuple[list[Regressors], bool]:
@@ -74,6 +72,10 @@ def word_nuisance(stories: Sequence[Story], language: str) -> tuple[list[Regress
         values[~is_word, len(NAMES) :] = 1
         regressors.append(Regressors(values))
     return regressors, in_language
+
+
+def _count_given(given: Mapping[str, Sequence[Regressors]]) -> int:
+    return sum(runs[0].values.shape[1] for runs in given.values())
 
 
 def _has_marks(stories: Sequence[Story]) -> bool:
