@@ -51,7 +51,7 @@ class Stimulus:
         return make_key("story", sentences=self.sentences)
 
     def design_key(self, source: Source, design: Design) -> str:
-        reading = vars(design.context) if source.path or source.checkpoint else None
+        reading = design.context.key_fields() if source.path or source.checkpoint else None
         return make_key("design", model=source.key, of=[self.key, reading, design.timing])
 
     def nuisance_key(self, design: Design) -> str:

@@ -1,7 +1,7 @@
 """Units of scoring: a problem is a set of operators, and a part is the voxels put through it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
@@ -23,6 +23,17 @@ class Problem:
     layer: int | None = None
     partner: str | None = None
     ratio: float | None = None
+
+    def key_fields(self) -> dict[str, str | float | None]:
+        """Return the fields by name. Their order is part of the shards' keys."""
+        return {
+            "design": self.design,
+            "trim": self.trim,
+            "nuisance": self.nuisance,
+            "layer": self.layer,
+            "partner": self.partner,
+            "ratio": self.ratio,
+        }
 
 
 @dataclass(frozen=True)
@@ -95,7 +106,7 @@ class Regression:
 
     def group_key(self, problem: Problem, kind: str = Shard.kind) -> str:
         """A problem's parts lie together, so that one listing finds those that are done."""
-        return make_key(kind, problem=astuple(problem), ridge=self.settings)
+        return make_key(kind, problem=list(problem.key_fields().values()), ridge=self.settings)
 
     def missing(self, store: Store, problem: Problem, parts: Sequence[Part]) -> list[Part]:
         kinds = {part.kind for part in parts}

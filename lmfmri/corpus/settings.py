@@ -26,6 +26,14 @@ class Corpus(Settings):
     evaluation_bytes: Annotated[int, Field(ge=1000, le=10**8)] = 1_000_000
     """How much of each held-out split is scored."""
 
+    def key_fields(self) -> dict[str, float]:
+        """Return the settings that shape the sets. The text itself is known by its hash."""
+        return {
+            "scale": self.scale,
+            "held_out": self.held_out,
+            "evaluation_bytes": self.evaluation_bytes,
+        }
+
     @model_validator(mode="after")
     def _needs_text(self) -> Self:
         if self.books is None and self.wikipedia is None:

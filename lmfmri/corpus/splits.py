@@ -46,7 +46,7 @@ def plan_corpus(store: Store, corpus: Corpus, stimuli: Sequence[str]) -> CorpusP
         "corpus",
         books=[part.key for part in books],
         wikipedia=[part.key for part in wikipedia],
-        settings=corpus.model_dump(exclude={"books", "wikipedia"}),
+        settings=corpus.key_fields(),
     )
     return CorpusPlan(key, corpus, books + wikipedia, len(books))
 

@@ -15,7 +15,7 @@ from lmfmri.corpus.splits import CorpusPlan, Rows, held_out_texts, take_bytes, t
 from lmfmri.corpus.tokenizer import SEPARATOR, TokenizerKind, train_tokenizer
 from lmfmri.store import Store, make_key
 
-SHARD_BYTES = 16 * 2**20
+SHARD_BYTES = 16 * 2**20  # stored shards are known by their number alone, so this must not change
 _TOKENIZER_SAMPLE_BYTES = 256 * 2**20
 _PIECE = re.compile(r".{1,8000}\S{0,1000}", re.DOTALL)
 

@@ -46,7 +46,9 @@ class Grid:
         return np.allclose(self.affine, other.affine, rtol=0, atol=_AFFINE_TOLERANCE_MM)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"affine": None if self.affine is None else self.affine.tolist()}
+        """Return the stored form, which is also part of subjects' keys."""
+        affine = None if self.affine is None else self.affine.tolist()
+        return {"kind": self.kind, "shape": self.shape, "affine": affine, "layout": self.layout}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Grid":

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -58,9 +58,10 @@ class Subject:
 
 
 def subject_keys(store: Store, study: Study) -> dict[str, str]:
+    folds = [[fold.run, fold.start, fold.stop] for fold in study.folds]
     shared = {
         "channels": hashlib.sha256(study.channels.tobytes()).hexdigest(),
-        "scans": [[run.n_scans for run in study.runs], *map(astuple, study.folds)],
+        "scans": [[run.n_scans for run in study.runs], *folds],
         "grid": study.grid.to_json() if study.resample else None,
         "confounds": study.confounds,
     }

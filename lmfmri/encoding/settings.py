@@ -39,6 +39,17 @@ class Design(Settings):
     def timing(self) -> list[Any]:
         return [self.event, self.hrf, self.delays if self.hrf == "fir" else None]
 
+    def key_fields(self) -> dict[str, Any]:
+        return {
+            "context_tokens": self.context_tokens,
+            "context_sentences": self.context_sentences,
+            "pooling": self.pooling,
+            "event": self.event,
+            "hrf": self.hrf,
+            "delays": self.delays,
+            "trim": self.trim,
+        }
+
     def n_columns(self, n_features: int) -> int:
         return n_features * (len(self.delays) if self.hrf == "fir" else 1)
 

@@ -22,6 +22,9 @@ class Context:
     tokens: int = 512
     pooling: Pooling = "mean"
 
+    def key_fields(self) -> dict[str, int | str | None]:
+        return {"sentences": self.sentences, "tokens": self.tokens, "pooling": self.pooling}
+
 
 @dataclass(frozen=True)
 class Loss:

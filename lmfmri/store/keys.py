@@ -1,4 +1,9 @@
-"""Keys: a kind of result, and a hash of all that can change it."""
+"""Keys: a kind of result, and a hash of all that can change it.
+
+A key is made from literal names, as in the `key_fields` methods, and never from whatever fields a
+class happens to have. A new field stays out of a key while it has the value that means the earlier
+behaviour, or everything that users have stored would be computed again.
+"""
 
 import hashlib
 import json

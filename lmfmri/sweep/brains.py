@@ -71,19 +71,22 @@ class Brains:
     def findings(self, source: Source, design: Design, *, final: bool) -> dict[str, Finding]:
         """A checkpoint on the way to the `final` one gets only its scores."""
         problem, controls = self.plan.problem(source, design), self.plan.sweep.controls
-        wanted = {"scores": self._finding(self._scores, problem)}
+        wanted = {"scores": self._finding("scores", self._scores, problem)}
         if final and controls.shifts:
-            wanted["null"] = self._finding(self._null, problem, self._sample, controls.shifts)
+            wanted["null"] = self._finding(
+                "null", self._null, problem, self._sample, controls.shifts
+            )
         if final and controls.layers and source.reads_text:
-            wanted["layers"] = self._finding(self._layers, replace(problem, nuisance=None))
+            wanted["layers"] = self._finding(
+                "layers", self._layers, replace(problem, nuisance=None)
+            )
         if final and controls.subject_maps:
-            wanted["subject_maps"] = self._finding(self._subject_maps, problem)
+            wanted["subject_maps"] = self._finding("subject_maps", self._subject_maps, problem)
         return wanted
 
     def partition(self, first: Source, second: Source, design: Design) -> Finding:
-        return self._finding(
-            self._partition, *(self.plan.problem(s, design) for s in (first, second))
-        )
+        problems = (self.plan.problem(source, design) for source in (first, second))
+        return self._finding("partition", self._partition, *problems)
 
     @cached_property
     def _summaries(self) -> Summaries:
@@ -99,9 +102,9 @@ class Brains:
         keys = [subject.key for subject in self.subjects]
         return make_key("sample", subjects=keys, voxels=self.voxels.key, size=self.sample_size)
 
-    def _finding(self, plan: Callable[..., Any], *about: Any) -> Finding:
-        content = [vars(each) if isinstance(each, Problem) else each for each in about]
-        key = make_key("summary", kind=plan.__name__.lstrip("_"), about=content, of=self._key)
+    def _finding(self, kind: str, plan: Callable[..., Any], *about: Any) -> Finding:
+        content = [each.key_fields() if isinstance(each, Problem) else each for each in about]
+        key = make_key("summary", kind=kind, about=content, of=self._key)
         return Finding(key, partial(plan, *about))
 
     def _scores(self, problem: Problem) -> tuple[Work, Callable[[], Arrays]]:

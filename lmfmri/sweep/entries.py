@@ -100,14 +100,14 @@ def ngram_entry(job: NgramJob) -> Entry:
 
 
 def trained_entry(store: Store, job: Job, steps: list[int]) -> Entry:
-    params = job.settings.described() | {"stopped_early": max(steps) < job.n_steps(store)}
+    params = job.settings.key_fields() | {"stopped_early": max(steps) < job.n_steps(store)}
     sources = {step: checkpoint_source(job, step) for step in steps}
     return Entry(job.settings.name, sources, params, job.read_history(store))
 
 
 def untrained_entry(job: Job) -> Entry:
     return Entry(
-        UNTRAINED + job.settings.name, {0: checkpoint_source(job, 0)}, job.settings.described()
+        UNTRAINED + job.settings.name, {0: checkpoint_source(job, 0)}, job.settings.key_fields()
     )
 
 

@@ -20,7 +20,7 @@ def library_versions(names: list[str]) -> dict[str, str]:
 def describe_analysis(brains: Brains, partitions: list[tuple[str, str, str]]) -> Analysis:
     plan, subjects, voxels = brains.plan, brains.subjects, brains.voxels
     study, sweep, store = plan.study, plan.sweep, plan.store
-    designs = [design.model_dump() for design in sweep.designs]
+    designs = [design.key_fields() for design in sweep.designs]
     key = make_key(
         "analysis",
         subjects=plan.subject_keys,

@@ -43,7 +43,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        settings = self.settings.described()
+        settings = self.settings.key_fields()
         return make_key("training", settings=settings, tokens=self.tokens.tokenizer_key)
 
     @property

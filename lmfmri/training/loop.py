@@ -130,5 +130,5 @@ def _record(history: History, progress: Progress) -> None:
 def _export(store: Store, job: Job, learner: Learner, step: int) -> None:
     with store.publish(job.checkpoint_key(step)) as draft:
         learner.export(draft)
-        description = {"step": step, **job.settings.described()}
+        description = {"step": step, **job.settings.key_fields()}
         (draft / CHECKPOINT_FILE).write_text(json.dumps(description, indent=1))

@@ -84,9 +84,26 @@ class Training(Settings):
         attention = 0 if self.family == "lstm" else 12 * self.heads * self.context
         return 20 * self.n_parameters + tokens * self.layers * (80 * self.width + attention)
 
-    def described(self) -> dict[str, Any]:
-        """Return the settings that shape the weights."""
-        return _applicable(self.model_dump(exclude={"name"}))
+    def key_fields(self) -> dict[str, Any]:
+        """Return the settings that shape the weights. See `lmfmri.store.keys` before adding one."""
+        fields = {
+            "family": self.family,
+            "layers": self.layers,
+            "width": self.width,
+            "vocabulary": self.vocabulary,
+            "corpus": self.corpus,
+            "seed": self.seed,
+            "epochs": self.epochs,
+            "context": self.context,
+            "batch_size": self.batch_size,
+            "accumulation": self.accumulation,
+            "learning_rate": self.learning_rate,
+            "warmup": self.warmup,
+            "dropout": self.dropout,
+            "clip": self.clip,
+            "precision": self.precision,
+        }
+        return _applicable(fields)
 
     @model_validator(mode="before")
     @classmethod
