@@ -1,9 +1,8 @@
-PYTHON ?= python3
 BIN := .venv/bin
 # Two test processes share the cores evenly: no spinning threads, and no low priority for Ray's.
 SHARING := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive RAY_worker_niceness=0
 
-.PHONY: demo test test-slow
+.PHONY: demo test test-slow check-python
 
 demo: .venv/installed
 	$(BIN)/lmfmri demo
@@ -19,13 +18,14 @@ test: .venv/installed-dev
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# Checked every time. The file changes, and all is installed again, only if .venv is replaced.
+.venv/pyvenv.cfg: check-python
+	@sh scripts/make-venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+.venv/installed: pyproject.toml .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+.venv/installed-dev: pyproject.toml .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet -e '.[dev]'
 	touch $@ .venv/installed

@@ -45,25 +45,33 @@ file_mounts:
   ~/lmfmri/lmfmri: lmfmri
   ~/lmfmri/sweeps: sweeps
   ~/lmfmri/pyproject.toml: pyproject.toml
-  ~/lmfmri/constraints.txt: constraints.txt
+  ~/lmfmri/.python-version: .python-version
   ~/lmfmri/README.md: README.md
 rsync_exclude: ["**/__pycache__"]
-# A worker that starts days after the head gets the same version of every library.
-cluster_synced_files: [~/installed.txt]
+# A worker that starts days after the head gets the same Python, to the patch, and the same libraries.
+cluster_synced_files: [~/python-version.txt, ~/installed.txt]
 
 setup_commands:
   - >-
     echo 'export PATH=~/venv/bin:$PATH RAY_ADDRESS=auto RAY_USAGE_STATS_ENABLED=0
     HF_HUB_DISABLE_TELEMETRY=1 THP_MEM_ALLOC_ENABLE=1' >> ~/.lmfmri
   - grep -qsx 'source ~/.lmfmri' ~/.bashrc || echo 'source ~/.lmfmri' >> ~/.bashrc
+  # The image's Python is too old. Those that uv fetches have the headers that compiling needs.
   - >-
-    test -x ~/venv/bin/pip || (sudo apt-get -o DPkg::Lock::Timeout=600 update -qq &&
-    sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv tmux &&
-    /usr/bin/python3 -m venv ~/venv)
+    test -x ~/tools/bin/uv || (sudo apt-get -o DPkg::Lock::Timeout=600 update -qq &&
+    sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq build-essential python3-venv tmux &&
+    /usr/bin/python3 -m venv ~/tools && ~/tools/bin/pip install -q uv)
 head_setup_commands:
-  - cd ~/lmfmri && ~/venv/bin/pip install -q -c constraints.txt -e '.[cluster]'
+  - >-
+    ~/venv/bin/python -V | grep -qF " $(cat ~/lmfmri/.python-version)." ||
+    ~/tools/bin/uv venv --clear --seed --managed-python --python "$(cat ~/lmfmri/.python-version)" ~/venv
+  - cd ~/lmfmri && ~/venv/bin/pip install -q -e '.[cluster]'
+  - ~/venv/bin/python -V | cut -d ' ' -f 2 > ~/python-version.txt
   - ~/venv/bin/pip freeze --exclude-editable > ~/installed.txt
 worker_setup_commands:
+  - >-
+    ~/venv/bin/python -V | grep -qxF "Python $(cat ~/python-version.txt)" ||
+    ~/tools/bin/uv venv --clear --seed --managed-python --python "$(cat ~/python-version.txt)" ~/venv
   - cd ~/lmfmri && ~/venv/bin/pip install -q -c ~/installed.txt -e '.[cluster]'
 
 head_start_ray_commands:

@@ -15,7 +15,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
-from erp_reference import row_by_row_model, simulate_trials
+from erp_reference import arviz_efficiency, row_by_row_model, simulate_trials
 from harness import report, seconds
 from scipy import stats
 from threadpoolctl import threadpool_limits
@@ -61,9 +61,13 @@ def compare_loo(design, posterior, efficiency):
     pointwise = stats.norm.logpdf(
         design.amplitude[:PEER_LOO_ROWS], mean, posterior.scales.sigma[:, None]
     )
-    trace = arviz.from_dict(log_likelihood={"amplitude": pointwise.reshape(CHAINS, DRAWS, -1)})
-    peer, expected = seconds(arviz.loo, trace, pointwise=True, reff=efficiency)
-    error = float(np.abs(found.elpd[:PEER_LOO_ROWS] - expected.loo_i).max())
+    given = {"amplitude": pointwise.reshape(CHAINS, DRAWS, -1)}
+    trace, reff = (
+        arviz.from_dict({"log_likelihood": given}),
+        arviz_efficiency(efficiency, len(mean)),
+    )
+    peer, expected = seconds(arviz.loo, trace, pointwise=True, reff=reff)
+    error = float(np.abs(found.elpd[:PEER_LOO_ROWS] - expected.elpd_i).max())
     assert error < 1e-9, f"elpd is off by {error}"
     report("LOO, one thread", ours, peer * len(found.elpd) / PEER_LOO_ROWS, "s", error=error)
     report(

@@ -1,5 +1,7 @@
 """The ERP model as the paper writes it, with one term per row, and simulated trials for it."""
 
+import math
+
 import numpy as np
 import pandas
 
@@ -28,6 +30,14 @@ def simulate_trials(n_participants=24, n_items=1726, n_components=6, item_sd=0.0
     predictors = pandas.DataFrame({name: values[item] for name, values in noisy.items()})
     nothing = pandas.DataFrame(index=rows.index)
     return Trials(rows.assign(amplitude=amplitude), predictors, nothing, [], {}, simulated=True)
+
+
+def arviz_efficiency(efficiency, n_draws):
+    """Return the efficiency at which ArviZ smooths as many draws as lmfmri does at this one.
+
+    ArviZ rounds the length of the tail down, and lmfmri rounds it up.
+    """
+    return 9 * n_draws / (math.ceil(3 * math.sqrt(n_draws / efficiency)) + 0.5) ** 2
 
 
 def row_by_row_model(design, *, shortcut=False):

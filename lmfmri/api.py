@@ -3,8 +3,6 @@
 Imports wait until a function is called, which keeps `lmfmri --help` quick.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

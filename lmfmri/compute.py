@@ -3,14 +3,11 @@
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from lmfmri.errors import InputError
-
-T = TypeVar("T")
 
 # On x86 PyTorch sends float32 products to MKL, which runs at a third of oneDNN's speed on AMD.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
@@ -31,7 +28,7 @@ def has_bfloat16(*, gpu: bool) -> bool:
     """Whether the GPU (if wanted and present), or else the CPU, computes bfloat16 natively."""
     if gpu and torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return _HAS_ONEDNN and bool(torch.cpu._is_avx512_bf16_supported())
+    return _HAS_ONEDNN and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -50,7 +47,7 @@ def packed(weight: Tensor, n_rows: int) -> Tensor:
     return result
 
 
-def on_each_core(work: Callable[[T], None], items: Sequence[T], n_workers: int) -> None:
+def on_each_core[T](work: Callable[[T], None], items: Sequence[T], n_workers: int) -> None:
     """Share the cores out by item, which is quicker than sharing each small product."""
     threads, n_workers = torch.get_num_threads(), min(n_workers, len(items))
     if n_workers <= 1:

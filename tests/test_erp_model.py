@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from erp_reference import row_by_row_model, simulate_trials
+from arviz_stats.base import array_stats
+from erp_reference import arviz_efficiency, row_by_row_model, simulate_trials
 from scipy import linalg, stats
 
 from lmfmri.erp import collapsed, effects
@@ -146,15 +147,14 @@ def test_loo_by_row_equals_arviz():
     posterior = sample(design)
     mean, trace = posterior.coefficients @ design.matrix().T, posterior.trace
     pointwise = stats.norm.logpdf(design.amplitude, mean, posterior.scales.sigma[:, None])
-    trace.extend(arviz.from_dict(log_likelihood={"amplitude": pointwise.reshape(4, 1000, -1)}))
+    given = arviz.from_dict({"log_likelihood": {"amplitude": pointwise.reshape(4, 1000, -1)}})
+    trace["log_likelihood"], efficiency = given.log_likelihood, diagnose(trace).efficiency
     with pytest.warns(UserWarning, match="Pareto"):
-        expected = arviz.loo(trace, pointwise=True)
-    found = estimate_loo(
-        design, posterior.scales, posterior.coefficients, diagnose(trace).efficiency, 2
-    )
-    np.testing.assert_allclose(found.elpd, expected.loo_i, rtol=1e-9)
+        expected = arviz.loo(trace, pointwise=True, reff=arviz_efficiency(efficiency, 4000))
+    found = estimate_loo(design, posterior.scales, posterior.coefficients, efficiency, 2)
+    np.testing.assert_allclose(found.elpd, expected.elpd_i, rtol=1e-9)
     np.testing.assert_allclose(found.k, expected.pareto_k, atol=1e-7)
-    assert found.item_elpd.sum() == pytest.approx(expected.elpd_loo)
+    assert found.item_elpd.sum() == pytest.approx(expected.elpd)
 
 
 def test_loo_by_item_equals_arviz_on_each_items_joint_density(fitted):
@@ -170,7 +170,7 @@ def test_loo_by_item_equals_arviz_on_each_items_joint_density(fitted):
             axis=1
         )
         joint.append(-(quadratic + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
-    weights, k = arviz.psislw(-np.array(joint), 0.8)
+    weights, k = array_stats.psislw(np.array(joint), arviz_efficiency(0.8, 4000))
     found = estimate_loo(design, scales, posterior.coefficients, 0.8)
     np.testing.assert_allclose(found.elpd, np.log(np.exp(weights + joint).sum(axis=1)), rtol=1e-9)
     np.testing.assert_allclose(found.k, k, atol=1e-7)

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas
 import pytest
+import xarray
 from bs4 import BeautifulSoup
 
 from lmfmri import api
@@ -50,7 +51,7 @@ def test_the_real_single_trials_give_a_positive_cloze_effect(real_data, tmp_path
     assert loo.converged.all()
     (effect,) = slopes(tmp_path).itertuples()
     assert effect.low > 0
-    posterior = sampling.arviz.from_netcdf(tmp_path / "traces/paper/cloze.nc").posterior
+    posterior = xarray.load_datatree(tmp_path / "traces/paper/cloze.nc").posterior
     assert posterior.participant_slope.shape == (4, 1000, 334)
     assert float(posterior.slope.mean()) == pytest.approx(effect.mean)
     assert not any(name.startswith(("component", "word_class", "item")) for name in posterior)

@@ -81,10 +81,9 @@ def local_config(folder):
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(folder / "key")}
     config["min_workers"] = config["max_workers"] = 1
     config["file_mounts"] = {to: str(ROOT / source) for to, source in config["file_mounts"].items()}
+    for key in ("setup_commands", "head_setup_commands", "worker_setup_commands"):
+        config[key] = [command for command in config[key] if "pip install" not in command]
     for name, address in HOSTS.items():
-        config[f"{name}_setup_commands"] = [
-            c for c in config[f"{name}_setup_commands"] if "pip install" not in c
-        ]
         config[f"{name}_start_ray_commands"][-1] += f" --num-cpus=1 --node-ip-address={address}"
     (folder / "local.yaml").write_text(yaml.safe_dump(config))
 

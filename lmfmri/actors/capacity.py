@@ -27,7 +27,7 @@ class Node:
     memory: float
 
     @classmethod
-    def of(cls, resources: Mapping[str, float]) -> "Node":
+    def of(cls, resources: Mapping[str, float]) -> Node:
         cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
         return cls(cpus, gpus, resources.get("memory", math.inf))
 
@@ -40,7 +40,7 @@ class Capacity:
     largest: list[Node]
 
     @classmethod
-    def of(cls, alive: list[Node], config: Any = None) -> "Capacity":
+    def of(cls, alive: list[Node], config: Any = None) -> Capacity:
         """`config` is the autoscaler's."""
         planned: list[Node] = []
         for name, kind in config["available_node_types"].items() if config else ():

@@ -71,7 +71,7 @@ class Permuted:
         return self.shard.cost * self.n_draws
 
 
-Part = Shard | Shifted | Permuted
+type Part = Shard | Shifted | Permuted
 
 
 def bundles(shards: Iterable[Shard], n_voxels: float = _BUNDLE_VOXELS) -> Iterator[list[Shard]]:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from unittest import mock
 
 from threadpoolctl import threadpool_limits
@@ -18,8 +18,7 @@ from lmfmri.errors import DamagedEntryError, InputError, LmfmriError
 from lmfmri.store import Store
 from lmfmri.terminal import progress
 
-T = TypeVar("T")
-Steps = Generator[None, None, T]  # work that never blocks for long between its steps
+type Steps[T] = Generator[None, None, T]  # work that never blocks for long between its steps
 
 RETRIES = 10  # after a process or its node dies, as spot instances do
 _POLL_SECONDS = 0.05
@@ -68,7 +67,7 @@ def raise_damage(errors: Iterable[BaseException]) -> None:
             raise DamagedEntryError(cause.key)
 
 
-def finish(steps: Steps[T]) -> T:
+def finish[T](steps: Steps[T]) -> T:
     while True:
         try:
             next(steps)

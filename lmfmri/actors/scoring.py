@@ -1,5 +1,7 @@
 """The actor that scores parts. It maps its own voxels, and can lose its operators without harm."""
 
+from __future__ import annotations  # Ray reads the signatures, before `GainSolver` is imported
+
 import math
 import zlib
 from typing import TYPE_CHECKING, Any
@@ -48,7 +50,7 @@ class Scorer:
             elif isinstance(part, Permuted):
                 self._write(keys[part], self._permuted(solver, problem, part))
 
-    def _shifted(self, solver: "GainSolver", problem: Problem, part: Shifted) -> dict[str, Any]:
+    def _shifted(self, solver: GainSolver, problem: Problem, part: Shifted) -> dict[str, Any]:
         """Return each draw's brain score and gain, over the sample."""
         sample, draws = self._store.read_arrays(part.sample), range(part.start, part.stop)
         runs, weights = split_folds(self._regression, problem, sample["bold"]), sample["weights"]
@@ -65,7 +67,7 @@ class Scorer:
             found |= {} if gain is None else {"gain": mean(gain)}
         return found
 
-    def _permuted(self, solver: "GainSolver", problem: Problem, part: Permuted) -> dict[str, Any]:
+    def _permuted(self, solver: GainSolver, problem: Problem, part: Permuted) -> dict[str, Any]:
         """Return (draws, voxels) of R."""
         runs, null = self._responses(problem, part.shard), []
         rng = np.random.default_rng(zlib.crc32(part.name.encode()))
@@ -84,7 +86,7 @@ class Scorer:
         kinds = {name: np.float16 if name == "end" else np.float32 for name in arrays}
         self._store.write_arrays(key, {name: a.astype(kinds[name]) for name, a in arrays.items()})
 
-    def _solver(self, problem: Problem) -> "GainSolver":
+    def _solver(self, problem: Problem) -> GainSolver:
         from lmfmri.encoding.gain import GainSolver
 
         store, regression = self._store, self._regression

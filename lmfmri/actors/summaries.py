@@ -16,7 +16,7 @@ from lmfmri.stats.group import Array, mean_of_known
 from lmfmri.stats.nulls import false_discovery, pooled_p
 from lmfmri.store import Store
 
-Arrays = dict[str, Any]
+type Arrays = dict[str, Any]
 
 
 def score_in(by_fold: NDArray[np.bool_], subject: Subject, fold_r: Array) -> float:

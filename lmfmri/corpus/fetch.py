@@ -13,7 +13,7 @@ from lmfmri.data.download import NotFoundError, download
 from lmfmri.errors import InputError, LmfmriError
 from lmfmri.terminal import note, progress
 
-Advance = Callable[[float], None]
+type Advance = Callable[[float], None]
 
 _WIKIPEDIA_FILES = 41
 

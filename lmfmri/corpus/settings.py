@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from lmfmri.settings import Settings
 
-TrainingSet = Literal["small", "medium", "large", "xlarge", "full", "wikipedia"]
+type TrainingSet = Literal["small", "medium", "large", "xlarge", "full", "wikipedia"]
 
 # The paper's sizes in bytes. "full" is xlarge and Wikipedia together.
 BOOK_BYTES = {"small": 240e6, "medium": 737e6, "large": 2.2e9, "xlarge": 4.4e9}

@@ -15,7 +15,7 @@ from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES, Corpus
 from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
 
-Rows = NDArray[np.int64]  # (passages, 3): part, start, size
+type Rows = NDArray[np.int64]  # (passages, 3): part, start, size
 
 _EXCERPT_BYTES = 10_000
 

@@ -14,7 +14,7 @@ from tokenizers import (
     trainers,
 )
 
-TokenizerKind = Literal["bpe", "wordpiece", "word"]
+type TokenizerKind = Literal["bpe", "wordpiece", "word"]
 
 END_OF_TEXT, UNKNOWN = "<|endoftext|>", "<unk>"
 BERT_TOKENS = {name: f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}

@@ -52,7 +52,7 @@ class TokenSet:
         tokenizer.encode_special_tokens = True  # "[MASK]" in a book is only text
         return tokenizer
 
-    def stream(self, store: Store) -> "TokenStream":
+    def stream(self, store: Store) -> TokenStream:
         dtype = _id_type(self.tokenizer(store))
         paths = store.place.map(lambda key: store.path(key, "ids"), self.shards(store))
         return TokenStream([np.memmap(path, dtype, "r") for path in paths])
@@ -64,7 +64,7 @@ class TokenSet:
             store.write_json(self.count_key, n_bytes // _id_type(self.tokenizer(store))().itemsize)
         return int(store.read_json(self.count_key))
 
-    def validation(self, store: Store) -> "TokenStream":
+    def validation(self, store: Store) -> TokenStream:
         texts = held_out_texts(store, self.corpus.key, "validation")
         return TokenStream([np.concatenate(list(encode(self.tokenizer(store), self.kind, texts)))])
 

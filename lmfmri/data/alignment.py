@@ -8,7 +8,7 @@ import unicodedata
 from dataclasses import dataclass
 from itertools import accumulate
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
 # A piece is a run of letters and digits, or one character of a script written without spaces.

@@ -85,7 +85,7 @@ def fetch_frank(folder: Path, mirror: str | None) -> Path:
                 (member,) = (n for n in opened.namelist() if PurePosixPath(n).name == _FILE)
                 with opened.open(member) as source, draft.open("wb") as target:
                     shutil.copyfileobj(source, target)
-        except (zipfile.BadZipFile, ValueError):
+        except zipfile.BadZipFile, ValueError:
             archive.unlink()
             raise LmfmriError(f"{remote.url} is not a zip file that holds {_FILE}.") from None
     raw = read_frank(mat)

@@ -38,7 +38,7 @@ class Grid:
     def headings(self) -> list[str]:
         return self.layout.split("\n") if self.kind == "matrix" and self.layout else []
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         if (self.kind, self.shape) != (other.kind, other.shape):
             return False
         if self.affine is None or other.affine is None:
@@ -51,7 +51,7 @@ class Grid:
         return {"kind": self.kind, "shape": self.shape, "affine": affine, "layout": self.layout}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Grid":
+    def from_json(cls, fields: dict[str, Any]) -> Grid:
         affine = None if fields["affine"] is None else np.array(fields["affine"])
         return cls(fields["kind"], tuple(fields["shape"]), affine, fields["layout"])
 

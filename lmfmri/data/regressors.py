@@ -114,7 +114,7 @@ def _read_parquet(path: Path) -> _Columns:
             cells = named[name].to_numpy()
             cells = np.stack(cells) if cells.dtype == object else cells
             return np.asarray(cells.astype(np.float64, casting="safe").reshape(len(table), -1))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"{path}: the column {name} does not hold numbers alone.") from None
 
     return (

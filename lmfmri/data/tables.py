@@ -18,7 +18,7 @@ MISSING = {"", "na", "n/a", "#n/a"}
 MISSING_NUMBER = {*MISSING, "nan"}
 _HEADER_WITHIN_LINES = 50
 
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 
 
 def read_text(path: Path) -> str:
@@ -42,7 +42,7 @@ class Table:
     lines: list[int]
     headings: dict[str, str]
 
-    def take(self, rows: Sequence[int]) -> "Table":
+    def take(self, rows: Sequence[int]) -> Table:
         columns = {name: [cells[i] for i in rows] for name, cells in self.columns.items()}
         return Table(self.path, columns, [self.lines[i] for i in rows], self.headings)
 

@@ -123,7 +123,7 @@ def _textgrid_table(path: Path, name: str | None) -> Table:
     text = read_text(path)
     try:
         tiers = parseTextgridStr(text + "\n", includeEmptyIntervals=True)["tiers"]
-    except (PraatioException, LookupError, ValueError, TypeError):
+    except PraatioException, LookupError, ValueError, TypeError:
         raise InputError(
             f"{path} is not a complete TextGrid. Save it from Praat as text."
         ) from None

@@ -46,7 +46,7 @@ class Trials:
     def codes(self, label: str) -> NDArray[np.int64]:
         return np.asarray(self.rows[label].cat.codes, dtype=np.int64)
 
-    def take(self, keep: Any) -> "Trials":
+    def take(self, keep: Any) -> Trials:
         rows = self.rows[keep].reset_index(drop=True)
         rows = rows.assign(**{name: rows[name].cat.remove_unused_categories() for name in LABELS})
         predictors, covariates = (
@@ -54,7 +54,7 @@ class Trials:
         )
         return replace(self, rows=rows, predictors=predictors, covariates=covariates)
 
-    def with_predictors(self, by_word: Mapping[str, NDArray[np.float64]]) -> "Trials":
+    def with_predictors(self, by_word: Mapping[str, NDArray[np.float64]]) -> Trials:
         """Add one value per word of `sentences`. A row that any predictor lacks is left out."""
         added = {name: values[self.rows["token"]] for name, values in by_word.items()}
         new = pandas.DataFrame(added, index=self.rows.index)
@@ -63,7 +63,7 @@ class Trials:
         whole = replace(self, predictors=self.predictors.join(new), excluded=self.excluded | counts)
         return whole.take(keep).checked()
 
-    def checked(self) -> "Trials":
+    def checked(self) -> Trials:
         if len(self.levels("item")) < MIN_ITEMS:
             raise InputError(f"Fewer than {MIN_ITEMS} items are left. {self.describe()}")
         for name, values in self.predictors.items():

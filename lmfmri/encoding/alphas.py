@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmfmri.errors import InputError
 
-Criterion = Literal["r", "r2"]
+type Criterion = Literal["r", "r2"]
 
 PAPER_ALPHAS = tuple(float(alpha) for alpha in np.logspace(1, 5, 10))
 # The second band's share of a kernel's trace, over the first band's.

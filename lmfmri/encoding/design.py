@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-Times = NDArray[np.floating[Any]]
+type Times = NDArray[np.floating[Any]]
 
 _BOXCAR_SECONDS = 1.0
 _OVERSAMPLING = 10

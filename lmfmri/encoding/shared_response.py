@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+type Array = NDArray[np.float32]
 
 DEFAULT_COMPONENTS = 20
 _START_ITERATIONS, _ITERATIONS = 20, 10

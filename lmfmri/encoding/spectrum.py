@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lmfmri.errors import InputError
 
-Array = NDArray[np.floating[Any]]
+type Array = NDArray[np.floating[Any]]
 
 FEATURES_AT_ONCE = 4096
 
@@ -48,7 +48,8 @@ def decompose(designs: list[Array], nuisance: list[Array]) -> Spectrum:
         else:
             eigenvalues, vectors = np.linalg.eigh(design.T @ design)
             axes, eigenvalues = design @ vectors, eigenvalues.clip(min=0)
-    bases, start = [], 0
+    bases: list[Array] = []
+    start = 0
     for run, span in zip(designs, spans, strict=True):
         own = axes[start : (start := start + len(run if span is None else span))]
         turn = np.linalg.eigh(own @ own.T)[1].T[::-1].copy()

@@ -41,7 +41,7 @@ class Scales(NamedTuple):
     sigma: Any
 
     @classmethod
-    def of(cls, values: Array) -> "Scales":
+    def of(cls, values: Array) -> Scales:
         """Split (..., 11)."""
         return cls(
             values[..., :3], values[..., 3:6], values[..., 6:9], values[..., 9], values[..., 10]

@@ -18,7 +18,7 @@ from scipy import sparse
 from lmfmri.data.trials import Trials
 from lmfmri.erp.settings import NO_PREDICTOR, ModelName
 
-Array = NDArray[np.float64]
+type Array = NDArray[np.float64]
 
 GROUPINGS = ("participant", "word_class", "component")
 _INTERCEPT_SD, _SLOPE_SD = 1.0, 0.5

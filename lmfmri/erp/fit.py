@@ -75,6 +75,6 @@ def write_fit(store: Store, design: Design, threads: int = 1, *, compared: bool 
     levels = {name: design.levels[name] for name in ("component", "word_class")}
     record = {"levels": levels, "converged": converged, "divergences": found.divergences}
     with store.publish(fit_key(design, compared=compared)) as draft:
-        posterior.trace.to_netcdf(str(draft / "trace.nc"), compress=False)
+        posterior.trace.to_netcdf(draft / "trace.nc", engine="h5netcdf")
         np.savez(draft / "arrays.npz", allow_pickle=False, **arrays)
         (draft / "fit.json").write_text(json.dumps(record))

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import arviz
 import numpy as np
+import nutpie
+import pymc
+import pytensor
+from nutpie.compiled_pyfunc import from_pyfunc
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from lmfmri.erp.collapsed import Scales, Sums, draw_coefficients, log_likelihood, summarise
 from lmfmri.erp.design import GROUPINGS, Array, Design
-
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ announces 1.0
-    import arviz
-    import nutpie
-    import pymc
-    import pytensor
-    from nutpie.compiled_pyfunc import from_pyfunc
 
 CHAINS, DRAWS = 4, 1000
 _SD_RATE, _LKJ_ETA, _SIGMA_SCALE = 1.0, 2.0, 20.0
@@ -45,7 +43,7 @@ class _Likelihood(pytensor.graph.Op):  # type: ignore[misc]
             value, outputs[1][0] = log_likelihood(Scales.of(inputs[0]), self.sums)
         outputs[0][0] = np.asarray(value)
 
-    def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Any]:
+    def pullback(self, inputs: Any, outputs: Any, gradients: Any) -> list[Any]:
         return [gradients[0] * outputs[1]]
 
 
@@ -67,7 +65,10 @@ def compiled_model() -> tuple[_Likelihood, Any]:
     free = pytensor.tensor.dvector()
     parts = dict(zip(model.value_vars, pytensor.tensor.split(free, [2 * n + 1, n, 1]), strict=True))
     density = pytensor.graph.graph_replace(model.logp(), parts)
-    function = pytensor.function([free], [density, pytensor.grad(density, free)], trust_input=True)
+    with warnings.catch_warnings():  # the likelihood is NumPy code, and is meant to run as such
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        outputs = [density, pytensor.grad(density, free)]
+        function = pytensor.function([free], outputs, mode="NUMBA", trust_input=True)
     return likelihood, function
 
 
@@ -120,7 +121,7 @@ def sample(
     trace = _name_draws(
         design, Scales.of(values), coefficients, chains, has_cells=sums.totals[1] > 0
     )
-    trace.add_groups(sample_stats=found.sample_stats)
+    trace["sample_stats"] = found.sample_stats
     return Posterior(Scales.of(values), coefficients, trace)
 
 
@@ -144,9 +145,9 @@ def _name_draws(
         variables["covariate_slope"] = (["covariate", "component"], slopes)
     if has_cells:
         variables["item_sd"] = ([], scales.item_sd)
+    posterior = {name: np.stack(np.split(draws, chains)) for name, (_, draws) in variables.items()}
     return arviz.from_dict(
-        {name: np.stack(np.split(values, chains)) for name, (_, values) in variables.items()},
-        observed_data={"amplitude": design.amplitude},
+        {"posterior": posterior, "observed_data": {"amplitude": design.amplitude}},
         coords={**design.levels, "covariate": list(design.covariates)},
         dims={name: dims for name, (dims, _) in variables.items()} | {"amplitude": ["row"]},
     )

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from lmfmri.data.trial_file import TrialFile
 
-ModelName = Literal["items", "paper"]
+type ModelName = Literal["items", "paper"]
 
 NO_PREDICTOR = "none"
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from lmfmri.data.story import Story
 
-Layer = NDArray[np.float32]
-Pooling = Literal["mean", "sum", "first", "last"]
+type Layer = NDArray[np.float32]
+type Pooling = Literal["mean", "sum", "first", "last"]
 
 
 @dataclass(frozen=True)

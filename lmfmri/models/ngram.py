@@ -38,7 +38,7 @@ class KneserNey(WordLevel):
         self._tables = tables
 
     @classmethod
-    def fit(cls, tokenizer: Tokenizer, ids: Indices, order: int) -> "KneserNey":
+    def fit(cls, tokenizer: Tokenizer, ids: Indices, order: int) -> KneserNey:
         """`ids` are documents end to end, each after a start token."""
         check_size(len(ids))
         model, size = cls(tokenizer, {}), tokenizer.get_vocab_size()
@@ -61,7 +61,7 @@ class KneserNey(WordLevel):
         return model
 
     @classmethod
-    def load(cls, folder: Path) -> "KneserNey":
+    def load(cls, folder: Path) -> KneserNey:
         return cls(load_tokenizer(folder), load_file(folder / "model.safetensors"))
 
     def save(self, folder: Path) -> None:

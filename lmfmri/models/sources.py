@@ -14,7 +14,7 @@ from lmfmri.models.interface import Model
 from lmfmri.models.vectors import VECTORS_FILE, WordVectors
 from lmfmri.store import Store, make_key
 
-Precision = Literal["auto", "float32", "bfloat16"]
+type Precision = Literal["auto", "float32", "bfloat16"]
 
 UNTRAINED = "untrained:"
 FEATURES = "features"  # the family of the user's own, which read no text
@@ -47,7 +47,7 @@ class Source:
     n_features: int = 1
 
     @classmethod
-    def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> "Source":
+    def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> Source:
         return cls(make_key("model", checkpoint=key), family, trained, checkpoint=key)
 
     @property
@@ -186,7 +186,7 @@ def _describe(name: str, path: Path) -> tuple[str, bool]:
     try:
         config = json.loads((path / "config.json").read_bytes())
         family = config["model_type"]
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         raise InputError(f"Model {name} has no config.json that gives a model_type.") from None
     if config.get("is_encoder_decoder"):
         raise InputError(f"Model {name} is an encoder-decoder; use a causal or a masked model.")

@@ -9,7 +9,7 @@ from scipy import sparse
 from lmfmri.data.story import Story
 from lmfmri.models.interface import Pooling
 
-Indices = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 
 class Window(NamedTuple):

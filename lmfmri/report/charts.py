@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from lmfmri.report.results import Result
 from lmfmri.stats.group import interval
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 STYLE: Any = {
     "font.size": 8,

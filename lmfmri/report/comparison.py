@@ -11,7 +11,7 @@ from lmfmri.erp.loo import total_and_error
 from lmfmri.report.results import Description
 from lmfmri.store import Store
 
-Rows = list[dict[str, Any]]
+type Rows = list[dict[str, Any]]
 
 COMPARISON = "comparison.json"
 

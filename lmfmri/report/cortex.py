@@ -17,7 +17,7 @@ from scipy import ndimage
 
 from lmfmri.data.grid import Grid
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 # Hemisphere, and the side of x from which it is seen.
 VIEWS = {

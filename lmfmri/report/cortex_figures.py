@@ -15,7 +15,7 @@ from lmfmri.data.grid import Grid
 from lmfmri.report.charts import WIDTH, clip
 from lmfmri.report.cortex import VIEWS, draw_cortex
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def cortex_maps(

@@ -15,7 +15,7 @@ from lmfmri.report.contrasts import Contrast
 from lmfmri.report.results import Result
 from lmfmri.stats.group import Array, GroupTest, interval, mean_of_known, overlap
 
-Rows = list[dict[str, Any]]
+type Rows = list[dict[str, Any]]
 
 _MAX_CHANNELS_AS_REGIONS = 32
 

@@ -21,7 +21,7 @@ from lmfmri.store import Store, make_key
 from lmfmri.store.places import split_output
 from lmfmri.terminal import note, progress
 
-Files = dict[str, list[str]]  # each file of the report, and the models that a figure shows
+type Files = dict[str, list[str]]  # each file of the report, and the models that a figure shows
 
 _WRITTEN = ".written.json"  # what the last report was made from, and the files that it made
 

@@ -12,7 +12,7 @@ from scipy import ndimage, special
 from lmfmri.data.grid import Grid
 from lmfmri.settings import Settings
 
-Array = NDArray[np.floating[Any]]
+type Array = NDArray[np.floating[Any]]
 
 MIN_SUBJECTS = 3
 _FLIPS_AT_ONCE = 100

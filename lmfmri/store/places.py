@@ -10,12 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from lmfmri.errors import InputError
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 S3 = "s3://"
 _ATTEMPTS, _CONNECTIONS, _CHUNK_BYTES = 5, 16, 2**24
@@ -58,7 +55,7 @@ class Disk:
         """Drop this node's copy of a file, and return whether there was one. A disk has none."""
         return False
 
-    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    def map[Item, T](self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         return list(map(function, items))
 
 
@@ -141,7 +138,7 @@ class Bucket:
         (self.local / name).unlink(missing_ok=True)
         return True
 
-    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    def map[Item, T](self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         """Overlap the requests' waits."""
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
             return list(pool.map(function, items))
@@ -173,7 +170,7 @@ def _connect(bucket: str, endpoint: str | None) -> Any:
     )
 
 
-def _retry(request: Callable[[], T]) -> T:
+def _retry[T](request: Callable[[], T]) -> T:
     """The client repeats single requests, but not a transfer that breaks off."""
     for attempt in range(_ATTEMPTS - 1):
         try:

@@ -27,7 +27,7 @@ _NULL_SHARE, _NULL_LEAST_WORK, _LEAST_SAMPLE = 0.25, 8e9, 48
 _SHIFTED_AT_ONCE = 16384  # voxels
 _PERMUTED_VOXELS, _MAX_PERMUTATIONS = 100_000, 999  # per subject
 
-Work = Mapping[Problem, Sequence[Part]]
+type Work = Mapping[Problem, Sequence[Part]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Brains:
     voxels: VoxelSet
 
     @classmethod
-    def prepare(cls, runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> "Brains":
+    def prepare(cls, runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> Brains:
         if plan.sweep.controls.gain:
             prepare_nuisance(plan)
         brains = cls(plan, subjects, choose_voxels(runtime, plan, subjects))

@@ -26,7 +26,7 @@ def nuisance_design(study: Study, design: Design) -> list[list[Layer]]:
             f"The words do not seem to be in the language {study.language!r}, so their frequencies "
             "are counted in the story. Set `language:` in the study."
         )
-    runs = []
+    runs: list[list[Layer]] = []
     for run, own, *given in zip(study.runs, words, *study.regressors.values(), strict=True):
         groups = [*map(Regressors, np.hsplit(own.values, [1])), *given]
         rate, *rest = (design.matrices(run, study.tr, [group])[0] for group in groups)

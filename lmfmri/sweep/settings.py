@@ -156,7 +156,7 @@ class Sweep(Settings):
     def _fitted(self) -> list[Training | Ngram]:
         return [*self.trainings, *self.ngrams]
 
-    def changed(self, **values: Any) -> "Sweep":
+    def changed(self, **values: Any) -> Sweep:
         """Return a validated copy with other values."""
         return Sweep(**dict(self) | values)
 

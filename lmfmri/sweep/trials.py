@@ -23,7 +23,7 @@ from lmfmri.terminal import progress
 from lmfmri.training.job import Job
 from lmfmri.training.loop import train
 
-Work = dict[str, tuple[Job, list[int]]]  # by training key: the job, and its checkpoint steps
+type Work = dict[str, tuple[Job, list[int]]]  # by training key: the job, and its checkpoint steps
 
 _TUNE_FILES = f"{DRAFTS}/tune"
 _ENVIRONMENT = {

@@ -51,7 +51,7 @@ def map_blocks(folder: Path) -> list[list[NDArray[Any]]]:
     ]
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)
 def _count(
     tokens: NDArray[Any], row_of: NDArray[Any], window: int, separator: int, table: NDArray[Any]
 ) -> None:
@@ -67,7 +67,7 @@ def _count(
                 table[row, tokens[other]] += 1 / distance
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)
 def _gather(table: NDArray[Any], group: int, n_groups: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """List the table's pairs by context group, shuffled within each."""
     sizes = np.zeros(n_groups, np.int64)

@@ -21,7 +21,7 @@ from lmfmri.training.job import Job
 from lmfmri.training.loop import State
 from lmfmri.training.settings import Training
 
-Blocks = list[list[NDArray[Any]]]
+type Blocks = list[list[NDArray[Any]]]
 
 X_MAX, POWER = 10.0, 0.75
 _MAX_GRADIENT = 100.0
@@ -46,7 +46,7 @@ class GloveLearner:
         self._squares, self._bias_squares = np.ones_like(self.weights), np.ones_like(self.biases)
 
     @classmethod
-    def from_store(cls, store: Store, job: Job, threads: int) -> "GloveLearner":
+    def from_store(cls, store: Store, job: Job, threads: int) -> GloveLearner:
         tokens, window = job.tokens, job.settings.context
         vocabulary = tokens.tokenizer(store).get_vocab()
         key = make_key("pairs", tokens=tokens.tokenizer_key, window=window)
@@ -85,7 +85,7 @@ class GloveLearner:
         write_vectors(folder / VECTORS_FILE, self._words, self.weights.sum(axis=0))
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[float, float]:
     """Return a pair's error and its weight."""
     word, context = weights[0, pair["word"]], weights[1, pair["context"]]
@@ -96,7 +96,7 @@ def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[floa
     return error, min(1.0, pair["count"] / X_MAX) ** POWER
 
 
-@numba.njit(  # type: ignore[untyped-decorator]
+@numba.njit(
     nogil=True, cache=True, fastmath={"afn", "arcp", "contract", "ninf", "nsz"}, error_model="numpy"
 )
 def _fit_block(
@@ -132,7 +132,7 @@ def _fit_block(
     return cost
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)
 def _errors(pairs: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> NDArray[Any]:
     found = np.empty((2, len(pairs)))
     for n in range(len(pairs)):

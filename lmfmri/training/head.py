@@ -20,7 +20,7 @@ def head_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tens
     device = hidden.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
     with torch.autocast(device, enabled=False):
-        loss: Tensor = _HeadLoss.apply(  # type: ignore[no-untyped-call]
+        loss: Tensor = _HeadLoss.apply(
             hidden, weight, bias, targets, dtype, torch.is_grad_enabled()
         )
     return loss

@@ -15,7 +15,7 @@ from lmfmri.models.sources import CHECKPOINT_FILE
 from lmfmri.store import Store
 from lmfmri.training.job import History, Job
 
-State = dict[str, NDArray[Any]]
+type State = dict[str, NDArray[Any]]
 
 _VALIDATIONS = 12
 _SAVE_STATE_SECONDS = 120.0

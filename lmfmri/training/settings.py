@@ -10,7 +10,7 @@ from lmfmri.corpus.tokenizer import TokenizerKind
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings
 
-Family = Literal["glove", "lstm", "gpt2", "bert"]
+type Family = Literal["glove", "lstm", "gpt2", "bert"]
 
 TOKENIZERS: dict[Family, TokenizerKind] = {
     "glove": "word",
