@@ -23,8 +23,9 @@ from lmfmri.sweep import PAPER_ALPHAS, Corpus, Sweep, grid
 from lmfmri.sweep.brains import Brains
 from lmfmri.sweep.entries import Entry, trained_entry
 from lmfmri.sweep.evaluation import Evaluation
+from lmfmri.sweep.folder import open_store
 from lmfmri.sweep.ledger import Ledger
-from lmfmri.sweep.plan import make_plan, open_store, read_inputs
+from lmfmri.sweep.plan import make_plan, read_inputs
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
 from lmfmri.sweep.voxels import choose_voxels
 
@@ -38,7 +39,7 @@ def actors_against_the_solver(folder, n_subjects):
     simulate(folder, n_subjects, 26164)
     plain = {"alphas": PAPER_ALPHAS, "controls": {"gain": False}}
     sweep = Sweep(study=folder / "study.yaml", models=[name := describe_model(folder)], **plain)
-    store = open_store(str(folder / "store"))
+    store = open_store(folder)
     with Runtime() as runtime:
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
         scoring, source = plan.scoring, plan.published[0].source
@@ -71,7 +72,7 @@ def rerun(folder):
 def planning(folder):
     """With the corpus tokenised: list every checkpoint, and find all that each one lacks."""
     study, books = simulate_study(folder), simulate_corpus(folder / "books")
-    store = open_store(str(folder / "store"))
+    store = open_store(folder)
 
     def plan_all(runtime, sweep):
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))

@@ -12,8 +12,10 @@ from lmfmri.corpus.documents import list_files, read_documents
 from lmfmri.corpus.splits import plan_corpus
 from lmfmri.corpus.tokenizer import train_tokenizer
 from lmfmri.corpus.tokens import TokenSet
+from lmfmri.outputs import Outputs
+from lmfmri.report.database import open_database
 from lmfmri.report.runs import Run
-from lmfmri.report.tracking import local_uri, log_runs, open_client
+from lmfmri.report.tracking import log_runs
 from lmfmri.stats.group import Statistics, group_test
 from lmfmri.store import Store
 from lmfmri.sweep import Corpus
@@ -38,8 +40,8 @@ def logging(folder):
     """The peer logs a value at a time, as a training script does."""
     series = {f"metric{n}": [(step, 1.0) for step in range(5)] for n in range(10)}
     runs = [Run(str(n), params={"seed": n}, series=series) for n in range(N_RUNS)]
-    store, client = Store(folder / "store"), open_client(local_uri(folder))
-    ours, _ = seconds(log_runs, folder, store, {"ours": runs}, lambda name: [], "")
+    store, client = Store(folder / "store"), open_database(folder)
+    ours, _ = seconds(log_runs, Outputs(folder), store, lambda: {"ours": runs}, "")
 
     def plain(experiment):
         for run in runs:

@@ -3,8 +3,10 @@
 Imports wait until a function is called, which keeps `lmfmri --help` quick.
 """
 
+from __future__ import annotations  # or `inspect.signature` would need the deferred imports
+
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,13 +65,12 @@ def score(
     """Score existing models against a study. `settings` are those of `Sweep`."""
     from lmfmri.sweep import Sweep
 
-    names = dict.fromkeys(map(str, [models] if isinstance(models, str | Path) else models))
-    return run(Sweep(study=Path(study), models=list(names), **{"name": "score"} | settings), out)
+    return run(Sweep(study=Path(study), models=_names(models), **{"name": "score"} | settings), out)
 
 
 def export(
     study: str | Path,
-    model: str | Path,
+    model: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
     story: str | Path | None = None,
@@ -80,16 +81,18 @@ def export(
     """Fit a model to all runs, and write each subject's weights. Returns their folder.
 
     With the word timings of a new `story`, and perhaps its `text`, predictions are added.
+    Several models or designs get a folder each, and the one that holds them is returned.
     `settings` are those of `Sweep`.
     """
     from lmfmri.sweep import Sweep
-    from lmfmri.sweep.export import export_model
+    from lmfmri.sweep.export import export_models
 
     if text is not None and story is None:
         raise InputError("A text needs the story's word timings too.")
-    sweep = Sweep(study=Path(study), models=[str(model)], **settings)
+    sweep = Sweep(study=Path(study), models=_names(model), **settings)
     words, transcript = (None if path is None else Path(path) for path in (story, text))
-    return export_model(sweep, out, words, transcript, subjects)
+    first, *others = export_models(sweep, out, words, transcript, subjects)
+    return first.parent if others else first
 
 
 def surprisal(
@@ -115,7 +118,7 @@ def surprisal(
     if (ngram is None) != (corpus is None):
         raise InputError("The model ngram:ORDER needs a corpus, and no other model takes one.")
     if out is not None:
-        check_output(Path(out), Path(sentences))
+        check_output(Path(out))
     loaded = fit_to_files(Path(corpus), ngram.order) if ngram and corpus else load_model(str(model))
     if (values := word_surprisal(loaded, lines, corrected=corrected)) is None:
         raise InputError(
@@ -150,7 +153,7 @@ def demo(out: str | Path = DEMO_FOLDER) -> list[Result]:
     """Simulate a corpus, an fMRI study and ERPs, and run a small sweep. Needs no network."""
     from lmfmri.sweep.demo import demo_sweep
 
-    return run(demo_sweep(_views(out) / "simulated"), out)
+    return run(demo_sweep(out), out)
 
 
 def fetch(
@@ -201,12 +204,13 @@ def report(
 ) -> Path:
     """Rebuild the tables, maps, figures, HTML page and MLflow view of a folder from its store.
 
-    The other arguments replace those of the sweep's `Statistics`. Returns the page.
+    `correction` and `level` replace the sweep's for this once. `contrasts` join the folder's for
+    good. Returns the page.
     """
     from lmfmri.report.views import rebuild_views
 
-    given = {"correction": correction, "level": level, "contrasts": contrasts or None}
-    return rebuild_views(out, {k: v for k, v in given.items() if v is not None})
+    given = {"correction": correction, "level": level}
+    return rebuild_views(out, {k: v for k, v in given.items() if v is not None}, contrasts)
 
 
 def status(out: str | Path) -> dict[str, str]:
@@ -214,6 +218,23 @@ def status(out: str | Path) -> dict[str, str]:
     from lmfmri.sweep.ledger import show_status
 
     return show_status(out)
+
+
+def clean(
+    out: str | Path,
+    *,
+    confirm: bool | Callable[[], bool] = False,
+    earlier: bool = False,
+    trained: bool = False,
+) -> int:
+    """Print what no result uses any more, and return its size in bytes. If confirmed, free it.
+
+    `earlier` also deletes the results in earlier/, and `trained` the models that no result lists.
+    """
+    from lmfmri.sweep.clean import clean
+
+    ask = confirm if callable(confirm) else lambda: confirm
+    return clean(out, ask, earlier=earlier, trained=trained)
 
 
 def ui(out: str | Path, port: int = UI_PORT) -> None:
@@ -224,6 +245,10 @@ def ui(out: str | Path, port: int = UI_PORT) -> None:
     if str(out).startswith("s3://"):
         rebuild_views(out, {}, force=False)
     serve(_views(out), port)
+
+
+def _names(models: str | Path | Sequence[str | Path]) -> list[Any]:
+    return list(dict.fromkeys(map(str, [models] if isinstance(models, str | Path) else models)))
 
 
 def _views(out: str | Path) -> Path:

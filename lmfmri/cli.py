@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from lmfmri import api
 from lmfmri.errors import InputError, LmfmriError
@@ -18,18 +19,32 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one, which would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if given.count(option) > 1 and not (
+                option.multiple or getattr(option, "is_flag", False)
+            ):
+                raise InputError(f"{option.opts[0]} takes one value, but was given more than once.")
+        return super().parse_args(ctx, args)
+
+
 _OUT = Option(
     metavar="DIR", help="A folder or s3://BUCKET/PREFIX. What it already holds is reused."
 )
 
 
-@app.command()
+@app.command(cls=_Command)
 def demo(out: Annotated[str, _OUT] = str(api.DEMO_FOLDER)) -> None:
     """Train and score small models on a simulated study. Needs no network."""
     api.demo(out)
 
 
-@app.command()
+@app.command(cls=_Command)
 def run(
     script: Annotated[Path, Argument(help="A script that defines `sweep`.")],
     out: Annotated[str | None, _OUT] = None,
@@ -58,6 +73,7 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 _Study = Annotated[Path, Argument(help="A study.yaml, or a BIDS folder.")]
+_Folder = Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")]
 _Tokens = Annotated[list[int] | None, _axis("The longest window that a model reads: 512.")]
 _Sentences = Annotated[list[int] | None, _axis("Earlier sentences that it reads: all that fit.")]
 _Pooling = Annotated[list[str] | None, _axis("Over sub-words: mean, or sum, first, last.")]
@@ -66,22 +82,28 @@ _Hrf = Annotated[list[str] | None, _axis("spm, or glover, or fir (delays of 2 to
 _Trim = Annotated[list[int] | None, _axis("Scans left out at each end of each run: 0.")]
 _Precision = Annotated[str, Option(help="float32 or bfloat16; auto goes by the model's size.")]
 _Memory = Annotated[float | None, Option(help="Each solver's budget; by default, 4.")]
-_MODELS = "A Hugging Face name or folder, a checkpoint, untrained:NAME, features:FILES, random"
+_ERP_MODELS = {"both": ["items", "paper"]}
+_Models = Annotated[
+    list[str],
+    Option(
+        metavar="M",
+        help="A Hugging Face name or folder, a checkpoint, untrained:NAME, features:FILES, random "
+        "or word-rate. Repeat it for more.",
+    ),
+]
 
 
-@app.command()
+@app.command(cls=_Command)
 def score(
     study: _Study,
-    model: Annotated[
-        list[str],
-        Option(metavar="M", help=f"{_MODELS} or word-rate. Repeat it for more."),
-    ],
+    model: _Models,
     out: Annotated[str, _OUT],
     gain: Annotated[bool, _control("Measure the gain over the nuisance model.")] = True,
     shifts: Annotated[int, _control("Draws of the null for p-values; 0 for none.")] = 199,
     layers: Annotated[bool, _control("Also score each layer alone.", "--layers")] = False,
     partition: Annotated[
-        tuple[str, str] | None, _control("Partition variance between two models.", metavar="A B")
+        list[tuple[str, str]] | None,
+        _control("Partition variance between two models. Repeat it for more.", metavar="A B"),
     ] = None,
     subject_maps: Annotated[bool, _control("Test each subject's map.", "--subject-maps")] = False,
     seeds: Annotated[int, _control("Draws of each untrained model.")] = 1,
@@ -109,10 +131,10 @@ def score(
     controls = {"gain": gain, "shifts": shifts, "layers": layers, "subject_maps": subject_maps}
     api.score(
         study,
-        [*model, *(partition or ())],
+        [*model, *(name for pair in partition or [] for name in pair)],
         out,
         designs=design_grid(**axes, **_given(pooling=pooling, event=event, hrf=hrf)),
-        controls=controls | {"partitions": [partition] if partition else []},
+        controls=controls | {"partitions": partition or []},
         seeds=seeds,
         alphas=alpha,
         criterion=criterion,
@@ -122,10 +144,10 @@ def score(
     )
 
 
-@app.command()
+@app.command(cls=_Command)
 def export(
     study: _Study,
-    model: Annotated[str, Option(metavar="M", help=f"{_MODELS} or word-rate.")],
+    model: _Models,
     out: Annotated[str, _OUT],
     story: Annotated[Path | None, Option(help="The word timings of a story to predict.")] = None,
     text: Annotated[Path | None, Option(help="That story's punctuated transcript.")] = None,
@@ -156,7 +178,7 @@ def export(
     )
 
 
-@app.command()
+@app.command(cls=_Command)
 def surprisal(
     sentences: Annotated[Path, Argument(help="A text file with one sentence on each line.")],
     model: Annotated[
@@ -173,7 +195,7 @@ def surprisal(
     api.surprisal(sentences, model, out, corpus=corpus, corrected=correction)
 
 
-@app.command()
+@app.command(cls=_Command)
 def erp(
     trials: Annotated[Path, Argument(help="A long or wide table, or stimuli_erp.mat.")],
     predictor: Annotated[list[str], Option(metavar="COLUMN", help="Repeat it for more.")],
@@ -201,17 +223,21 @@ def erp(
     ] = None,
 ) -> None:
     """Compare predictors of ERP amplitudes in a Bayesian model."""
+    columns: dict[str, str] = {}
+    for role, _, heading in (text.partition("=") for text in column or []):
+        if columns.setdefault(role, heading) != heading:
+            raise InputError(f"--column gives {role} more than once: {columns[role]}, {heading}.")
     given = {
-        "columns": dict(text.partition("=")[::2] for text in column or []),
+        "columns": columns,
         "components": component,
         "covariates": covariate and [name for name in covariate if name != "none"],
-        "models": ["items", "paper"] if model == ["both"] else model,
+        "models": model and list(dict.fromkeys(n for m in model for n in _ERP_MODELS.get(m, [m]))),
         "subsets": subset and [share for share in subset if share],
     }
     api.erp(trials, predictor, out, selection=selection, **_given(**given))
 
 
-@app.command()
+@app.command(cls=_Command)
 def fetch(
     name: Annotated[
         str,
@@ -233,30 +259,53 @@ def fetch(
     api.fetch(name, to, language=language, subjects=subject or (), size_mb=size_mb, mirror=mirror)
 
 
-@app.command()
+@app.command(cls=_Command)
 def report(
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    folder: _Folder,
     correction: Annotated[str | None, Option(help="bonferroni, fdr or permutation.")] = None,
     level: Annotated[float | None, Option(help="The corrected significance level.")] = None,
     contrast: Annotated[
-        tuple[str, str] | None, Option(metavar="A B", help="Also test model A minus model B.")
+        list[tuple[str, str]] | None,
+        Option(metavar="A B", help="Also test model A minus model B. Repeat it for more."),
     ] = None,
 ) -> None:
     """Rebuild a folder's report, maps and tables."""
-    api.report(folder, correction=correction, level=level, contrasts=[contrast] if contrast else [])
+    api.report(folder, correction=correction, level=level, contrasts=contrast or [])
 
 
-@app.command()
+@app.command(cls=_Command)
 def status(
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    folder: _Folder,
 ) -> None:
     """Show what a sweep has done, is doing, has failed at and still lacks."""
     api.status(folder)
 
 
-@app.command()
+@app.command(cls=_Command)
+def clean(
+    folder: _Folder,
+    yes: Annotated[bool, Option("--yes", "-y", help="Free it without asking.")] = False,
+    earlier: Annotated[
+        bool, Option("--earlier", help="Delete the results in earlier/ too.")
+    ] = False,
+    trained: Annotated[
+        bool, Option("--trained", help="Free trained models that no result lists too.")
+    ] = False,
+) -> None:
+    """Show what no result uses any more and, when confirmed, free it."""
+    api.clean(folder, confirm=yes or _ask_to_free, earlier=earlier, trained=trained)
+
+
+def _ask_to_free() -> bool:
+    try:
+        return input("Free them? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+@app.command(cls=_Command)
 def ui(
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    folder: _Folder,
     port: Annotated[int, Option(help="0 takes any free port.")] = api.UI_PORT,
 ) -> None:
     """Compare a folder's runs in MLflow."""

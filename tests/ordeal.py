@@ -11,7 +11,7 @@ import psutil
 from builders import COMMAND, write_study
 
 from lmfmri.data.simulate import simulate_corpus
-from lmfmri.report.tracking import local_uri, open_client
+from lmfmri.report.database import local_uri, open_client
 
 SCRIPT = """
 from lmfmri.sweep import Corpus, Resources, Sweep, grid
@@ -79,13 +79,11 @@ def all_gone(processes):
 
 
 def kill_driver(driver):
-    """Return when its workers have ended too. Ray's two idle agents take another minute."""
-    agents, family = workers(driver, "Agent"), driver.children(recursive=True)
+    """Return when all of its processes have ended too."""
+    family = driver.children(recursive=True)
     driver.kill()
     assert driver.wait() == -signal.SIGKILL
-    wait_for(lambda: all_gone(set(family) - set(agents)))
-    for agent in agents:
-        kill(agent)
+    wait_for(lambda: all_gone(family), seconds=30)
 
 
 def finished_work(out):

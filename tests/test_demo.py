@@ -19,8 +19,8 @@ from watched import addresses, beyond_loopback, isolated, watching
 
 from lmfmri.data.simulate import AUDITORY, LANGUAGE, region
 from lmfmri.data.simulate_trials import SLOPES
+from lmfmri.report.database import local_uri, open_client
 from lmfmri.report.files import folder_name
-from lmfmri.report.tracking import local_uri, open_client
 
 MODEL = "gpt2"
 
@@ -145,7 +145,8 @@ def test_group_maps_and_the_reliable_set_recover_the_planted_regions(demo):
     assert 0.5 < demo.scores[demo.scores.model == MODEL].share_of_ceiling.mean() < 1.1
 
 
-def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(demo, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(demo, tmp_path, ending):
     command = [*watching(tmp_path / "trace"), *COMMAND, "ui", demo.out, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tracer:
         try:
@@ -159,6 +160,6 @@ def test_the_ui_serves_the_runs_on_loopback_and_leaves_no_process(demo, tmp_path
                 assert len(json.load(reply)["runs"]) == demo.scores.model.nunique() + 2
         finally:
             family = psutil.Process(tracer.pid).children(recursive=True)
-            family[0].send_signal(signal.SIGTERM)
+            family[0].send_signal(ending)
         tracer.wait(60)  # strace ends only when every descendant has
     assert beyond_loopback((tmp_path / "trace").read_text()) == []

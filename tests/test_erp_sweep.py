@@ -15,7 +15,7 @@ from lmfmri.erp import sampling
 from lmfmri.erp.design import make_design
 from lmfmri.erp.fit import write_fit
 from lmfmri.errors import IncompleteSweepError
-from lmfmri.report.tracking import local_uri, open_client
+from lmfmri.report.database import local_uri, open_client
 from lmfmri.store import Store
 from lmfmri.sweep import Corpus, Erp, Sweep
 
@@ -80,6 +80,19 @@ def test_a_sweep_without_a_study_resumes_from_the_store(books, tiny_bert, tmp_pa
         n for n, key in fits.items() if (out / "store" / key).stat().st_mtime_ns != stamps[n]
     ] == ["none"]
     pandas.testing.assert_frame_equal(pandas.read_parquet(out / "erp_loo.parquet"), before)
+
+
+def test_a_later_comparison_joins_the_first_or_keeps_it(tmp_path):
+    table = pandas.read_csv(simulate_trials(path := tmp_path / "trials.csv", 3, 8))
+    table.assign(letters=table.word.str.len()).drop(columns="P600").to_csv(path, index=False)
+    first = api.erp(path, "true_surprisal", out := tmp_path / "out", subsets=[])
+    both = api.erp(path, "letters", out, subsets=[]).set_index("predictor").elpd
+    assert set(both.index) == {"true_surprisal", "letters", "none"}
+    assert both[first.predictor].tolist() == first.elpd.tolist()
+    other = api.erp(path, "letters", out, subsets=[], covariates=[])
+    assert set(other.predictor) == {"letters", "none"}
+    assert pandas.read_parquet(out / "earlier/1/erp_loo.parquet").elpd.tolist() == both.tolist()
+    assert (out / "earlier/1/traces/items/true_surprisal.nc").is_file()
 
 
 def test_a_fit_that_has_not_converged_is_no_result(tmp_path, monkeypatch):

@@ -77,6 +77,10 @@ def test_wikitext_rows_become_articles(server, tmp_path):
         server.files[f"{home}/{split}-00000-of-00001.parquet"] = parquet(lines)
     api.fetch("wikitext2", tmp_path, mirror=server.url)
     assert documents(tmp_path) == ["= A = well-known = = Part = =", "= B = b"] * 3
+    (tmp_path / "train.txt").write_text("mine")
+    with pytest.raises(LmfmriError, match=r"train\.txt has other content"):
+        api.fetch("wikitext2", tmp_path, mirror=server.url)
+    assert (tmp_path / "train.txt").read_text() == "mine"
 
 
 def test_an_unknown_name_lists_the_known_ones(tmp_path):

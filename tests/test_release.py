@@ -15,7 +15,7 @@ import pytest
 import xarray
 
 from lmfmri import api
-from lmfmri.report.tracking import local_uri, open_client
+from lmfmri.report.database import local_uri, open_client
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -33,7 +33,8 @@ def computed(out):
     """When each entry was written, leaving out the records that only describe entries."""
     files = (file for file in out.glob("store/*/**/*") if file.is_file())
     found = {file.relative_to(out / "store").as_posix(): file.stat().st_mtime_ns for file in files}
-    return {name: at for name, at in found.items() if not name.startswith(("files/", "result/"))}
+    records = ("files/", "result/", "window/")
+    return {name: at for name, at in found.items() if not name.startswith(records)}
 
 
 def tables():
@@ -72,10 +73,30 @@ def test_its_folder_opens_whole(lab):
 
 def test_its_sweeps_compute_nothing_again(lab):
     before, entries = tables(), computed(RESULTS)
+    assert api.clean(RESULTS, confirm=True, earlier=True, trained=True) == 0
     api.run("brains.py", RESULTS)
     api.run("erps.py", RESULTS)
+    assert api.clean(RESULTS, confirm=True, earlier=True, trained=True) == 0
     assert computed(RESULTS) == entries
     assert_tables_hold(before)
+    assert listed_runs()["1", "favourite"].data.tags["mlflow.note.content"] == "Use this one."
+    page = (RESULTS / "report.html").read_text()
+    assert "“bert”, “gpt2” read at most 8 tokens. “published” read at most 16 tokens." in page
+    assert re.search("“lstm” is a .* the set “full” from books and articles, for 1 epoch", page)
+    assert "torch 2.13.0+cpu," in page
+    assert "pymc 5.28.5," in page
+
+
+def test_its_trained_models_outlive_their_results_unless_they_are_given_up(lab):
+    shutil.rmtree(RESULTS / "store/erp")
+    (RESULTS / "store/comparison.json").unlink()
+    checkpoints = set(RESULTS.glob("store/checkpoint/*"))
+    api.score("study", "word-rate", RESULTS)
+    assert len(pandas.read_parquet(RESULTS / "earlier/1/scores.parquet")) == 14 * 3
+    assert api.clean(RESULTS, confirm=True, earlier=True) > 0
+    assert set(RESULTS.glob("store/checkpoint/*")) == checkpoints
+    api.clean(RESULTS, confirm=True, trained=True)
+    assert not (RESULTS / "store/checkpoint").exists()
 
 
 def test_its_checkpoints_load_and_score_as_they_did(lab):
@@ -89,6 +110,7 @@ def test_its_checkpoints_load_and_score_as_they_did(lab):
 
 def test_a_study_of_volumes_has_its_keys_and_scores(lab):
     api.run("volumes.py", "out")
+    assert api.clean("out") == 0
     keys = [key for key in computed(Path("out")) if not re.match(r"\w+/[0-9a-f]{32}-", key)]
     assert sorted(keys) == sorted(Path("volume_keys.txt").read_text().split())
     found, expected = map(pandas.read_parquet, ["out/scores.parquet", "volume_scores.parquet"])

@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -10,6 +11,7 @@ from lmfmri import api
 from lmfmri.errors import DamagedEntryError, InputError, LmfmriError
 from lmfmri.store import Store, entries, make_key
 from lmfmri.store.inputs import stage
+from lmfmri.store.keys import key_of_file
 
 
 def test_an_interrupted_write_leaves_nothing(tmp_path):
@@ -77,6 +79,16 @@ def test_a_damaged_entry_is_never_read_and_stops_counting_as_stored(store, spoil
         with pytest.raises(DamagedEntryError, match=key):
             read(key)
         assert not store.has(key)
+
+
+def test_walking_lists_every_file_with_its_key(store):
+    key = make_key("subject", n=1)
+    with store.publish(key) as draft:
+        (draft / "bold").write_text("12345")
+    found = {file.name: file for file in store.place.walk() if key_of_file(file.name) == key}
+    assert len(found) == 2
+    assert found[store.read_json(key)["folder"] + "/bold"].size == 5
+    assert abs(found[key].written - time.time()) < 60
 
 
 def test_an_entry_cannot_lead_outside_the_store(store):

@@ -158,7 +158,7 @@ def test_refusals(tiny_bert, books, tmp_path):
         ((file, "random"), {}, "takes a causal model"),
         ((file, "ngram:3"), {}, "needs a corpus"),
         ((file, "ngram:x"), {"corpus": books}, "order"),
-        ((file, "random", file), {}, "the sentence file"),
+        ((file, "random", file), {}, "in.txt exists"),
         ((tmp_path / "no.txt", "random"), {}, "does not exist"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -19,9 +19,10 @@ from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.data.subjects import SHARD_VOXELS
 from lmfmri.data.timings import read_timings
 from lmfmri.errors import IncompleteSweepError, InputError
+from lmfmri.report.database import local_uri, open_client
 from lmfmri.report.files import folder_name
-from lmfmri.report.tracking import local_uri, open_client
 from lmfmri.sweep import Corpus, Resources, Sweep, Training, grid
+from lmfmri.sweep.laptop import at_laptop_size
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -79,9 +80,12 @@ def test_running_again_computes_only_what_is_missing(study, tmp_path):
     # The one shard has had both threads, which changes its rounding.
     pandas.testing.assert_frame_equal(table(tmp_path), scores, rtol=0, atol=1e-6)
     runs = mlflow_runs(tmp_path)
-    assert sorted(run.info.run_name for run in runs) == ["random", "word-rate"]
+    names = ["random", "random (earlier)", "word-rate", "word-rate (earlier)"]
+    assert sorted(run.info.run_name for run in runs) == names
     for run in runs:
-        expected = scores[scores.model == run.info.run_name].brain_score.mean()
+        model, _, earlier = run.info.run_name.partition(" ")
+        own = table(tmp_path / "earlier/1" if earlier else tmp_path)
+        expected = own[own.model == model].brain_score.mean()
         assert run.data.metrics["brain_score"] == pytest.approx(expected)
         assert (run.info.status, run.data.tags["data"]) == ("FINISHED", "simulated")
 
@@ -92,7 +96,8 @@ def test_a_changed_input_is_not_served_from_the_store(study, tmp_path, rng, caps
     np.save(study.parent / "s2_run1.npy", rng.standard_normal((40, 5)))
     api.score(study, "word-rate", tmp_path)
     assert (table(tmp_path).brain_score.to_numpy() != before).tolist() == [False, True, False]
-    assert "scored on other data or settings: random" in capsys.readouterr().err
+    assert "They are now in earlier/1" in capsys.readouterr().err
+    assert set(table(tmp_path / "earlier/1").model) == {"word-rate", "random"}
 
 
 def test_the_number_of_actors_changes_nothing_and_maps_put_voxels_back(tmp_path):
@@ -188,6 +193,16 @@ def test_a_trial_that_can_never_fit_is_refused(study, tmp_path):
     sweep = Sweep(study=study, models=["random"], resources=Resources(cpus=2, trial_cpus=3))
     with pytest.raises(InputError, match="asks for 3 CPUs, but there are 2"):
         api.run(sweep, tmp_path)
+
+
+def test_the_laptop_size_keeps_the_axes_that_are_swept():
+    models = [*grid(family="gpt2", width=[64, 512], epochs=[3]), Training(family="lstm", width=900)]
+    models += [Training(family="bert", name=str(n), batch_size=48, accumulation=n) for n in (1, 3)]
+    small = at_laptop_size(Sweep(study="s", corpus=Corpus(books="b"), models=models)).trainings
+    assert [(t.width, t.epochs, t.batch_size, t.accumulation) for t in small] == [
+        (64, 3, 32, 1), (512, 3, 32, 1), (128, 2, 32, 1), (128, 3, 48, 1), (128, 3, 48, 3)
+    ]  # fmt: skip
+    assert {training.vocabulary for training in small} == {8000}
 
 
 def test_grids_are_named_by_their_axes():

@@ -135,10 +135,12 @@ def test_a_checkpoints_surprisal_adds_up_and_does_not_depend_on_the_batch(traine
     together = word_surprisal(model, texts, corrected=False)
     alone = [word_surprisal(model, [text], corrected=False) for text in texts]
     np.testing.assert_allclose(together, np.concatenate(alone), atol=1e-4)
-    lead = ". " * (job.settings.family == "lstm")
+    lead = ""
+    if job.settings.family == "lstm":
+        lead = " ".join(map(model.tokenizer.id_to_token, model.lead)) + " "
     whole = model.loss([lead + texts[0]]).nats - (model.loss([lead]).nats if lead else 0)
     assert alone[0].sum() == pytest.approx(whole, rel=1e-5)
-    assert np.mean([nats[0] for nats in alone]) < 4, "first words are a handful"
+    assert np.mean([nats[0] for nats in alone]) < 2.5, "first words are a handful"
     unknown = np.isnan(word_surprisal(model, ["the qqq, the"])).tolist()
     assert unknown == [False, job.settings.family == "lstm", False]
 

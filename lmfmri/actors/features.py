@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from lmfmri.models.sources import Source
 from lmfmri.models.surprisal import word_surprisal
 from lmfmri.store import Store, make_key
 from lmfmri.store.inputs import Inputs
+from lmfmri.store.keys import LSTM_SURPRISAL_VERSION
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,22 @@ class Stimulus:
         counted = bool(self.runs and (source.path or source.checkpoint))
         return [make_key("loss", model=source.key, unknown=self.key)] * counted
 
+    def window_key(self, source: Source) -> str | None:
+        """Where a published transformer's number of positions is, for the methods."""
+        needed = self.runs and source.is_published_transformer
+        return make_key("window", model=source.key) if needed else None
+
     def surprisal_key(self, source: Source) -> str:
-        return make_key(
-            "surprisal", model=source.key, of=self._sentences_key, corrected=self.corrected
-        )
+        fields: dict[str, Any] = {"of": self._sentences_key, "corrected": self.corrected}
+        if source.family == "lstm":
+            fields["version"] = LSTM_SURPRISAL_VERSION
+        return make_key("surprisal", model=source.key, **fields)
 
     def keys(self, source: Source) -> list[str]:
         """Everything that `extract` stores, in the order in which it does."""
         keys = [self.design_key(source, design) for design in self.designs if self.runs]
+        if window := self.window_key(source):
+            keys.append(window)
         keys += [*self.unknown_keys(source), *self.loss_keys(source).values()]
         return keys + [self.surprisal_key(source)] * bool(self.sentences and source.reads_text)
 
@@ -149,6 +159,8 @@ def _extract(store: Store, stimulus: Stimulus, source: Source, model: Model) -> 
         designs = [design for design in stimulus.designs if design.context == context]
         layers = (read_layers(model, run, context) for run in stimulus.runs)
         _write_designs(store, stimulus, source, designs, layers)
+    if (window := stimulus.window_key(source)) and not store.has(window):
+        store.write_json(window, getattr(model, "positions", None))
     for key in store.missing(stimulus.unknown_keys(source)):
         store.write_json(key, sum(model.n_unknown(run.story) for run in stimulus.runs))
     for name, key in stimulus.loss_keys(source).items():

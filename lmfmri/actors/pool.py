@@ -59,7 +59,7 @@ class Pool:
         self._n_left = sum(sizes.values())
         # Starting an actor takes seconds, so a model of a few voxels is not shared.
         self._n_useful = sum(
-            math.ceil(sum(part.cost for part in self._work[problem]) / SHARD_VOXELS)
+            max(1, math.ceil(sum(part.cost for part in self._work[problem]) / SHARD_VOXELS))
             for problem, _ in self._waiting
         )
         if not self._n_left:

@@ -24,7 +24,7 @@ def predict_from_others(
     run t. With `n_components` the prediction is a shared response model's; without, it is the
     mean of the other subjects in the same channel.
     """
-    shared = make_key("shared", subjects=[s.key for s in subjects], components=n_components)
+    shared = _shared_key(subjects, n_components)
     keys = [make_key("reliability", shared=shared, subject=subject.key) for subject in subjects]
     if not store.missing(keys):
         return keys
@@ -41,6 +41,15 @@ def predict_from_others(
     calls = {key: partial(_predict, store, key, shared, each, n_scans) for key, each in pairs}
     runtime.require("Predicting each subject from the others", store, calls)
     return keys
+
+
+def stage_keys(subjects: list[Subject], n_components: int | None) -> list[str]:
+    """Return the keys of what `predict_from_others` stores on the way."""
+    return [_shared_key(subjects, n_components), *map(_gram_key, subjects)]
+
+
+def _shared_key(subjects: list[Subject], n_components: int | None) -> str:
+    return make_key("shared", subjects=[s.key for s in subjects], components=n_components)
 
 
 def _gram_key(subject: Subject) -> str:

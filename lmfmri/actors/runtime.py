@@ -7,7 +7,6 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Self
 from unittest import mock
 
@@ -15,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from lmfmri.actors.capacity import Capacity, Node, allowed_cpus, autoscaler_config
 from lmfmri.errors import DamagedEntryError, InputError, LmfmriError
+from lmfmri.guard import guarded
 from lmfmri.store import Store
-from lmfmri.terminal import progress
+from lmfmri.terminal import note, progress
 
 type Steps[T] = Generator[None, None, T]  # work that never blocks for long between its steps
 
@@ -30,6 +30,13 @@ _ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors, which saves most page faults
 }
+# How long Ray's processes wait for each other, unless the user has said.
+_PATIENCE = {
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_agent_register_timeout_ms": "120000",
+    "RAY_worker_register_timeout_seconds": "300",
+}
+_STARTS = 3
 _MAX_TEMP_PATH = 25  # Ray adds some 80 bytes, and a socket's path may have 107
 
 
@@ -187,27 +194,49 @@ class Runtime:
         self._exit.callback(ray.shutdown)
 
     def _start_embedded(self) -> None:
-        self._exit.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT))
+        """Try more than once, since Ray gives its processes little time to start."""
+        self._exit.enter_context(mock.patch.dict(os.environ, _PATIENCE | os.environ | _ENVIRONMENT))
+        for attempt in range(1, _STARTS + 1):
+            try:
+                with ExitStack() as stack:
+                    self._try_to_start(stack)
+                    self._exit.enter_context(stack.pop_all())
+                return
+            except Exception as error:  # Ray raises a plain Exception when it times out
+                if attempt == _STARTS:
+                    raise LmfmriError(
+                        f"Ray did not start in {_STARTS} attempts ({describe_failure(error)}). The "
+                        "machine may be too busy or short of memory. Nothing is lost: run the "
+                        "command again."
+                    ) from None
+                note("Ray did not start, perhaps since the machine is busy. Trying again.")
+
+    def _try_to_start(self, stack: ExitStack) -> None:
         import ray
         from ray._private import node, ray_constants
 
-        # The variable above is read on import, which the caller may have done before.
-        self._exit.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # The variable that keeps Ray on loopback is read on import, which may have happened before.
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         parent = None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp"
-        folder = tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True)
-        temp = self._exit.enter_context(folder)
-        self._exit.callback(partial(ray.shutdown, wait_for_processes=True))
+        temp = tempfile.mkdtemp(prefix="ray", dir=parent)
+        mark = stack.enter_context(guarded(temp))
+        stack.callback(ray.shutdown, wait_for_processes=True)
         # Even with the dashboard off, its API server would probe cloud metadata addresses.
         with mock.patch.object(node.Node, "start_api_server", autospec=True):
-            ray.init(
-                address="local",
-                num_cpus=self._asked[0] or allowed_cpus(),
-                num_gpus=self._asked[1],
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _temp_dir=temp,
-            )
+            os.environ.update(mark)
+            try:
+                ray.init(
+                    address="local",
+                    num_cpus=self._asked[0] or allowed_cpus(),
+                    num_gpus=self._asked[1],
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _temp_dir=temp,
+                )
+            finally:  # the caller's own processes must not inherit the mark
+                for name in mark:
+                    del os.environ[name]
 
 
 def _call(store: Store, key: str, call: Callable[[], object], threads: int) -> None:

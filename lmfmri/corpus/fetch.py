@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow.parquet
 
 from lmfmri.data.download import NotFoundError, download
+from lmfmri.drafts import replacing
 from lmfmri.errors import InputError, LmfmriError
 from lmfmri.terminal import note, progress
 
@@ -42,7 +43,8 @@ def fetch_corpus(name: str, folder: Path, size_mb: float | None, mirror: str | N
 
 def _gutenberg(host: str, folder: Path, wanted: float, advance: Advance) -> None:
     """Take English books in a fixed, shuffled order, so that a larger size only adds books."""
-    download(f"{host}/cache/epub/feeds/pg_catalog.csv", catalogue := folder / "catalogue.csv")
+    was_there = (catalogue := folder / "catalogue.csv").exists()
+    download(f"{host}/cache/epub/feeds/pg_catalog.csv", catalogue)
     with catalogue.open(encoding="utf-8-sig", newline="") as handle:
         rows = list(csv.DictReader(handle))
     books = [
@@ -58,6 +60,8 @@ def _gutenberg(host: str, folder: Path, wanted: float, advance: Advance) -> None
             url = f"{host}/cache/epub/{book}/pg{book}.txt"
             total += download(url, folder / f"pg{book}.txt", advance)
     if not total:
+        if was_there:
+            raise InputError(f"{catalogue} lists no book that {host} has. Move it away.")
         catalogue.unlink()
         raise LmfmriError(f"{host} has no English books under cache/epub.")
 
@@ -78,9 +82,11 @@ def _wikitext2(host: str, folder: Path, wanted: float, advance: Advance) -> None
         url = f"{host}/datasets/Salesforce/wikitext/resolve/main/wikitext-2-raw-v1/{name}"
         download(url, table := folder / ".downloads" / name, advance)
         lines = pyarrow.parquet.read_table(table)["text"].to_pylist()
-        draft = table.with_suffix(".txt")
-        draft.write_text("".join(line or "\n" for line in lines), encoding="utf-8")
-        draft.replace(folder / f"{split}.txt")
+        text, path = "".join(line or "\n" for line in lines).encode(), folder / f"{split}.txt"
+        if path.exists() and path.read_bytes() != text:
+            raise InputError(f"{path} has other content. Move it away, or fetch to another folder.")
+        with replacing(path) as draft:
+            draft.write_bytes(text)
 
 
 _SHARE_ALIKE = "Its licence is CC BY-SA 3.0 and the GFDL."

@@ -75,7 +75,7 @@ def fetch_study(
     written = []
     for file, text in texts.items():
         path = folder / file
-        if path.exists() and path.read_text(encoding="utf-8") != text:
+        while path.exists() and path.read_bytes() != text.encode():
             note(f"{path} has other content, and was kept.")
             path = path.with_suffix(".new.yaml")
         path.write_text(text, encoding="utf-8")

@@ -79,6 +79,7 @@ def fetch_frank(folder: Path, mirror: str | None) -> Path:
     if not mat.exists():
         remote = Remote(f"{(mirror or _HOST).rstrip('/')}/{_ARCHIVE}", archive.name)
         credit = "It names no licence; cite Frank et al. (2015), Brain and Language 140."
+        was_there = archive.exists()
         download_all("frank2015", [remote], folder, credit)
         try:
             with zipfile.ZipFile(archive) as opened, replacing(mat) as draft:
@@ -86,6 +87,8 @@ def fetch_frank(folder: Path, mirror: str | None) -> Path:
                 with opened.open(member) as source, draft.open("wb") as target:
                     shutil.copyfileobj(source, target)
         except zipfile.BadZipFile, ValueError:
+            if was_there:
+                raise InputError(f"{archive} does not hold {_FILE}. Move it away.") from None
             archive.unlink()
             raise LmfmriError(f"{remote.url} is not a zip file that holds {_FILE}.") from None
     raw = read_frank(mat)

@@ -8,8 +8,8 @@ import pandas
 from numpy.typing import NDArray
 
 from lmfmri.data.tables import read_text
-from lmfmri.drafts import replacing
 from lmfmri.errors import InputError
+from lmfmri.outputs import Outputs, open_outputs
 
 # What a spreadsheet would compute. A number or a run of dashes is safe.
 _FORMULA = re.compile(r"(?![+-][\d.,]*$|-+$)(?=[=+@-].)")
@@ -27,9 +27,16 @@ def read_sentences(path: Path) -> list[str]:
     return sentences
 
 
-def check_output(path: Path, sentences: Path) -> None:
-    if path.is_dir() or (path.exists() and path.samefile(sentences)):
-        raise InputError(f"{path} is a folder, or the sentence file. Give a CSV file to write.")
+def check_output(path: Path) -> None:
+    """Refuse to replace anything but an empty file, or an unchanged table that lmfmri wrote."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a CSV file to write.")
+    is_ours = Outputs(path.parent).is_ours(f"file {path.name}", path.name)
+    if path.exists() and not (is_ours or _is_empty(path)):
+        raise InputError(
+            f"{path} exists, and is not known to be as lmfmri wrote it. Give another --out, or "
+            "delete it."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
@@ -46,5 +53,11 @@ def word_table(sentences: list[str], surprisal: NDArray[np.float64]) -> pandas.D
 
 def write_words(path: Path, table: pandas.DataFrame) -> None:
     words = ["'" + word if _FORMULA.match(word) else word for word in table["word"]]
-    with replacing(path) as draft:
-        table.assign(word=words).to_csv(draft, index=False)
+    with open_outputs(path.parent) as outputs, outputs.writing(f"file {path.name}") as draft:
+        table.assign(word=words).to_csv(draft / path.name, index=False)
+        if _is_empty(path):
+            path.unlink()
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from lmfmri.models.windows import Indices, pooling_matrix
 from lmfmri.models.word_level import WordLevel, load_tokenizer
 
 _CHUNK_TOKENS = 1024
+_SHORTEST_LEAD, _LONGEST_LEAD = 8, 24
 _MAX_SEQUENCES, _BATCH_TOKENS = 32, 2**16
 
 
@@ -73,6 +75,24 @@ class Lstm(WordLevel):
         pooling = pooling_matrix(story, offsets, context.pooling)
         by_layer = zip(*self._read(torch.from_numpy(ids)[:, None]), strict=True)
         return [pooling @ torch.cat(chunks)[1:, 0].cpu().numpy() for chunks in by_layer]
+
+    @cached_property
+    @torch.inference_mode()
+    def lead(self) -> list[int]:
+        """A few words of the model's own choosing, ended where it most expects a full stop.
+
+        Training almost never starts from an empty state, and a first word that is read from one
+        can be several nats too surprising.
+        """
+        ids, stop, p_stop = [self.start], super().lead, []
+        state = self.network.zero_state(1)
+        for _ in range(_LONGEST_LEAD):
+            outputs = self.network(torch.tensor([ids[-1:]], device=self.device), state)
+            p = self.network.head(outputs[-1][0, 0]).softmax(dim=0)
+            p_stop.append(float(p[stop].sum()))
+            ids.append(int(p.argmax()))
+        length = _SHORTEST_LEAD + int(np.argmax(p_stop[_SHORTEST_LEAD:]))
+        return [*ids[1 : 1 + length], *stop]
 
     @torch.inference_mode()
     def token_nats(self, sequences: Sequence[Indices]) -> list[NDArray[np.float64]]:

@@ -21,6 +21,7 @@ FEATURES = "features"  # the family of the user's own, which read no text
 CHECKPOINT_FILE = "lmfmri.json"  # marks a folder as a checkpoint of a sweep
 
 _BASELINES = {"random": RANDOM_WIDTH, "word-rate": 1}
+NOT_TRANSFORMERS = (*_BASELINES, FEATURES, "glove", "ngram", "lstm")
 _DESCRIPTION = ["*.json", "vocab*.txt", "merges.txt", "*.model", "*.codes"]
 _WEIGHTS = ["model*.safetensors"]
 _MAX_FLOAT32_PARAMETERS = 3e9
@@ -53,6 +54,11 @@ class Source:
     @property
     def reads_text(self) -> bool:
         return self.family != FEATURES
+
+    @property
+    def is_published_transformer(self) -> bool:
+        """Whether it is a Hugging Face folder that no sweep of this store describes."""
+        return self.path is not None and self.family not in NOT_TRANSFORMERS
 
     def n_bytes(self, store: Store) -> int:
         if self.checkpoint:
@@ -128,7 +134,7 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precis
             f"Model {name} has no safetensors weights, and lmfmri loads no pickle. If you trust "
             "it, load it with transformers and give the folder that `save_pretrained` writes."
         )
-    width, depth = _size(path)
+    width, depth = transformer_size(path)
     # The size decides, never the hardware, so that results do not depend on that.
     if precision == "auto" or not (path / "config.json").is_file():
         precision = "bfloat16" if 12 * depth * width**2 > _MAX_FLOAT32_PARAMETERS else "float32"
@@ -158,7 +164,7 @@ def _locate(name: str, patterns: list[str]) -> Path:
     return _download(name, patterns)
 
 
-def _size(path: Path) -> tuple[int, int]:
+def transformer_size(path: Path) -> tuple[int, int]:
     """Return a transformer's width and depth, or zeros."""
     if not (path / "config.json").is_file():
         return 0, 0

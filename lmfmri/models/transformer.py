@@ -196,15 +196,20 @@ class Transformer:
             kept[index, window.keep + shift : window.end + shift] = True
         return inputs.to(self.device), attention.to(self.device), kept.to(self.device)
 
-    def _capacity(self, limit: int) -> int:
-        """Count the text tokens that fit in a window. Tokenizers often overstate the limit."""
+    @property
+    def positions(self) -> int | None:
+        """The most tokens that the network takes, if it has a limit. Tokenizers overstate it."""
         config = self.network.config.get_text_config()
-        positions = getattr(config, "max_position_embeddings", None) or limit
+        if not (positions := getattr(config, "max_position_embeddings", None)):
+            return None
         table = getattr(self.network.base_model, "embeddings", None)
         reserved = getattr(getattr(table, "position_embeddings", None), "padding_idx", None)
-        if reserved is not None:  # RoBERTa and its kin count positions from past the padding id
-            positions -= reserved + 1
-        return int(min(positions, limit)) - len(self._prefix) - len(self._suffix)
+        # RoBERTa and its kin count positions from past the padding id.
+        return int(positions if reserved is None else positions - reserved - 1)
+
+    def _capacity(self, limit: int) -> int:
+        """Count the text tokens that fit in a window."""
+        return min(self.positions or limit, limit) - len(self._prefix) - len(self._suffix)
 
     def _special_tokens(self) -> tuple[list[int], list[int]]:
         """Return the ids that go before and after a window's text."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +50,13 @@ class WordLevel(ABC):
         n_bytes = sum(len(text.encode()) for text in texts)
         return Loss(float(nats.sum()), len(nats), n_bytes, spelling_nats=spelling_nats(unknown))
 
+    @cached_property
+    def lead(self) -> list[int]:
+        """The ids that are read between the start token and a sentence: here, a full stop."""
+        return [] if (stop := self.tokenizer.token_to_id(".")) is None else [stop]
+
     def predict(self, sentences: Sequence[str]) -> list[Prediction]:
-        """A full stop follows the start token, which in training began only whole documents."""
-        lead = [] if (stop := self.tokenizer.token_to_id(".")) is None else [stop]
+        lead = self.lead
         encoded = [self.encode(sentence) for sentence in sentences]
         scores = self.token_nats([np.insert(ids, 1, lead) for ids, _ in encoded])
         return [

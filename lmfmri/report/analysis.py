@@ -1,16 +1,13 @@
-"""The stored record of a folder's latest sweep: all that its views need besides the results."""
+"""What the results of an fMRI sweep share: all that their report needs besides themselves."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lmfmri.data.grid import Grid
 from lmfmri.stats.group import Statistics
-from lmfmri.store import Store
-
-LATEST = "latest.json"
 
 
 @dataclass(frozen=True)
@@ -18,8 +15,8 @@ class Analysis:
     """Results with the same `key` can be compared.
 
     `regions` are positions in `channels`, `voxels` is the key of the voxel set, and `facts` are
-    the settings, versions and input hashes of the methods paragraph. `partitions` has two models'
-    names and the key of their partition.
+    the settings and input hashes of the methods paragraph. `partitions` has two models' names and
+    the key of their partition. `uses` has the keys of the entries that the models have in common.
     """
 
     key: str
@@ -33,24 +30,23 @@ class Analysis:
     statistics: Statistics
     facts: dict[str, Any]
     partitions: list[tuple[str, str, str]]
+    uses: list[str] = field(default_factory=list)
 
-    def save(self, store: Store, listed: list[str], failed: list[str]) -> None:
-        """Make this the latest, with the models that its sweep scored and those that failed."""
-        before = store.read_json(LATEST)["listed"] if store.has(LATEST) else {}
-        names = list(dict.fromkeys(before.get(self.name, []) + listed))
-        record = vars(self) | {"listed": before | {self.name: names}, "failed": failed}
-        record["grid"], record["statistics"] = self.grid.to_json(), self.statistics.model_dump()
-        record["channels"] = self.channels.tolist()
-        record["regions"] = {name: voxels.tolist() for name, voxels in self.regions.items()}
-        store.write_json(LATEST, record)
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "grid": self.grid.to_json(),
+            "statistics": self.statistics.model_dump(),
+            "channels": self.channels.tolist(),
+            "regions": {name: voxels.tolist() for name, voxels in self.regions.items()},
+        }
 
-
-def load_latest(store: Store) -> tuple[Analysis, dict[str, list[str]], list[str]]:
-    """Return the latest analysis, the models that each sweep scored, and those that failed."""
-    record = store.read_json(LATEST)
-    listed, failed = record.pop("listed"), record.pop("failed")
-    record["grid"] = Grid.from_json(record["grid"])
-    record["statistics"] = Statistics(**record["statistics"])
-    record["channels"] = np.array(record["channels"])
-    record["regions"] = {name: np.array(v, dtype=np.intp) for name, v in record["regions"].items()}
-    return Analysis(**record), listed, failed
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        converted: dict[str, Any] = {
+            "grid": Grid.from_json(record["grid"]),
+            "statistics": Statistics(**record["statistics"]),
+            "channels": np.array(record["channels"]),
+            "regions": {name: np.array(v, dtype=np.intp) for name, v in record["regions"].items()},
+            "partitions": [tuple(each) for each in record["partitions"]],
+        }
+        return cls(**record | converted)

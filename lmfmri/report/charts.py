@@ -153,7 +153,7 @@ def perplexity_against_score(results: Sequence[Result]) -> Figure | None:
     return figure
 
 
-def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int]) -> Figure | None:
+def score_by_setting(results: Sequence[Result]) -> Figure | None:
     """Brain score against depth, training step and corpus, wherever the sweep varies them."""
     own = [result for result in results if result.checkpoint]
     lines = {key: _lines(own, key) for key in ("layers", "corpus")}
@@ -172,11 +172,10 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
             axes.set_xticks([0, 1, 10, 100], ["0", "1", "10", "100"])
             axes.set_xlabel("Training (% of steps)")
             continue
-        levels = {result.params[key] for line in lines[key] for result in line}
-        order = sorted(levels, key=lambda level: (corpus_bytes.get(level, 0), level))
+        order = sorted({_level(result, key) for line in lines[key] for result in line})
         for n, line in enumerate(lines[key]):
-            line = sorted(line, key=lambda result: order.index(result.params[key]))
-            x = np.array([order.index(r.params[key]) for r in line]) + 0.3 * (
+            line = sorted(line, key=lambda result: _level(result, key))
+            x = np.array([order.index(_level(r, key)) for r in line]) + 0.3 * (
                 (n + 0.5) / len(lines[key]) - 0.5
             )
             mean, low, _ = np.array([interval(result.scores) for result in line]).T
@@ -191,10 +190,8 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
                 ms=3.5,
                 lw=1,
             )
-        sizes = [
-            f"\n{corpus_bytes[level] / 1e6:,.4g} MB" if key == "corpus" else "" for level in order
-        ]
-        axes.set_xticks(range(len(order)), [f"{a}{b}" for a, b in zip(order, sizes, strict=True)])
+        labels = [f"{name}\n{size / 1e6:,.4g} MB" if size else str(name) for size, name in order]
+        axes.set_xticks(range(len(order)), labels)
         axes.set_xlabel(key.capitalize())
     row[0].set_ylabel("Brain score")
     drawn = [*curves, *(line[0] for each in lines.values() for line in each)]
@@ -207,6 +204,12 @@ def score_by_setting(results: Sequence[Result], corpus_bytes: Mapping[str, int])
     )
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys))
     return figure
+
+
+def _level(result: Result, key: str) -> tuple[int, Any]:
+    """Return a model's place on an axis: a corpus's size or else zero, and the setting."""
+    size = result.facts.get("corpus_bytes") if key == "corpus" else None
+    return size or 0, result.params[key]
 
 
 def new_figure(width: float, height: float) -> Figure:

@@ -15,7 +15,7 @@ from lmfmri.report.methods import (
     SHIFTS,
     describe_threshold,
     describe_voxels,
-    methods_paragraph,
+    methods_paragraphs,
 )
 from lmfmri.report.page import Page
 from lmfmri.report.results import Result
@@ -65,10 +65,9 @@ class Contents:
             f"{best.brain_score:.4f}.{ceiling} {self._scored_over}"
         )
         page.notes += analysis.facts["notes"]
-        page.methods.append(methods_paragraph(analysis, results))
+        page.methods += methods_paragraphs(analysis, results, contrasts=bool(contrasts))
         page.hashes |= analysis.facts["hashes"]
         page.hashes |= {f"Model {r.model}": r.source.split("/")[1] for r in results}
-        page.written += self.maps.written
 
     def _scores(self) -> None:
         section, best = "Scores", self.results[: charts.MAX_ROWS]
@@ -79,7 +78,7 @@ class Contents:
         self.page.figure(section, "brain_scores", dots, caption, names)
         caption = f"{self._scored_over} {INTERVALS} {SHIFTS}"
         caption += " Perplexity compares only within one tokenizer."
-        rows = tables.model_rows(self.analysis, self.results)
+        rows = tables.model_rows(self.results)
         self.page.table(section, "models", rows, caption, voxel_set=self.analysis.voxel_set)
         if not self._many_voxels:
             return
@@ -218,7 +217,7 @@ class Contents:
         self.page.figure(
             section, "perplexity", charts.perplexity_against_score(results), caption, names
         )
-        figure = charts.score_by_setting(results, self.analysis.facts["corpus_bytes"])
+        figure = charts.score_by_setting(results)
         self.page.figure(
             section,
             "settings",

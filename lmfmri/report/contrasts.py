@@ -26,11 +26,18 @@ def twins(results: list[Result]) -> list[Result]:
     return [result for result in results if UNTRAINED + result.model in names]
 
 
+def check_pairs(pairs: tuple[tuple[str, str], ...], results: list[Result]) -> None:
+    names = {result.model for result in results}
+    if unknown := sorted({name for pair in pairs for name in pair} - names):
+        raise InputError(
+            f"A contrast names {', '.join(map(repr, unknown))}; the models are "
+            f"{', '.join(sorted(names)) or 'none'}."
+        )
+
+
 def find_contrasts(results: list[Result], asked: tuple[tuple[str, str], ...]) -> list[Contrast]:
     results = sorted(results, key=lambda result: result.model)
-    names, paired = {result.model for result in results}, [r.model for r in twins(results)]
-    for name in {name for pair in asked for name in pair} - names:
-        raise InputError(f"A contrast names {name!r}; the models are {', '.join(sorted(names))}.")
+    paired = [result.model for result in twins(results)]
     contrasts = [_difference("asked", a, b) for a, b in asked]
     contrasts += [_difference("training", name, UNTRAINED + name) for name in paired]
 

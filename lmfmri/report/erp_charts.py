@@ -96,7 +96,7 @@ def diagnostics(fits: dict[str, dict[str, Fit]]) -> Figure:
 
 def loo(rows: dict[str, Rows], correlations: dict[str, dict[str, float]]) -> Figure:
     """One row of panels per ERP model, since their elpds leave out different things."""
-    n_columns = 1 + (len(correlations) > 1)
+    n_columns = 2 if any(len(row) > 1 for row in correlations.values()) else 1
     height = max(1.9, 0.7 + 0.2 * max(map(len, rows.values())))
     figure = new_figure(WIDTH if n_columns > 1 else 4, height * len(rows))
     cells = figure.subplots(len(rows), n_columns, squeeze=False)
@@ -119,7 +119,10 @@ def loo(rows: dict[str, Rows], correlations: dict[str, dict[str, float]]) -> Fig
 def _pairs(axes: Axes, ranked: Rows, correlations: dict[str, dict[str, float]]) -> None:
     numbered = [(n, row) for n, row in enumerate(ranked, 1) if row["predictor"] != NO_PREDICTOR]
     for (m, a), (n, b) in combinations(numbered, 2):
-        point = (correlations[a["predictor"]][b["predictor"]], a["elpd"] - b["elpd"])
+        correlation = correlations[a["predictor"]].get(b["predictor"])
+        if correlation is None:  # they were fitted in separate runs
+            continue
+        point = (correlation, a["elpd"] - b["elpd"])
         axes.plot(*point, "o", ms=4, color=_COLOURS[0])
         if len(numbered) <= 5:
             axes.annotate(f"{m}, {n}", point, (4, 2), textcoords="offset points", size=6)

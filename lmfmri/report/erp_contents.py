@@ -2,13 +2,13 @@
 
 import shutil
 
-from lmfmri.drafts import replacing
 from lmfmri.erp.fit import MAX_RHAT, MIN_ESS, read_fit
 from lmfmri.erp.psis import HIGH_K
 from lmfmri.erp.settings import NO_PREDICTOR
 from lmfmri.report import erp_charts
 from lmfmri.report.comparison import Comparison, effect_rows, loo_rows
 from lmfmri.report.files import folder_name, write_parquet
+from lmfmri.report.model_methods import describe_models, describe_software, is_transformer
 from lmfmri.report.page import Page
 from lmfmri.store import Store
 
@@ -77,14 +77,12 @@ def add_comparison(page: Page, store: Store, comparison: Comparison) -> None:
     for name, rows in tables.items():
         path = page.out / f"{name}.parquet"
         write_parquet(path, [row | labels for row in rows], _COLUMNS)
-        page.written.append(path)
     for model, each in fits.items():
         for name, fit in each.items():
             if fit.converged:
                 path = page.out / "traces" / model / f"{folder_name(name)}.nc"
-                with replacing(path) as draft:
-                    shutil.copyfile(store.path(fit.key, "trace.nc"), draft)
-                page.written.append(path)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(store.path(fit.key, "trace.nc"), path)
             else:
                 page.notes.append(
                     f"{name} did not converge in the {model} model, and has no result."
@@ -97,12 +95,18 @@ def _methods_paragraph(comparison: Comparison) -> str:
     facts = comparison.facts
     covariates = f"a slope per component for each of {', '.join(facts['covariates'])}, and "
     sentences = ["The ERP data are SIMULATED."] * comparison.simulated + [facts["trials"]]
-    if comparison.described:
+    if described := comparison.described:
+        sentences.append(describe_models({model.model: model for model in described}))
         sentences.append(
-            "Surprisal was in nats, from the start of each sentence, and summed over "
-            f"sub-words, {'with' if facts['corrected'] else 'without'} the word-boundary "
-            "correction of Pimentel and Meister (2024)."
+            "Surprisal was in nats, from each sentence's start, and summed over a word's tokens."
         )
+        if names := [
+            f"“{m.model}”" for m in described if is_transformer(m) and m.facts["corrected"]
+        ]:
+            sentences.append(
+                f"That of {', '.join(names)} had the word-boundary correction of Pimentel and "
+                "Meister (2024)."
+            )
     sentences += ["Word classes came from TextBlob's tagger."] * facts["tagged"]
     sentences.append(
         "Following Turco and Houghton (2022), amplitude was regressed on the standardised "
@@ -117,10 +121,10 @@ def _methods_paragraph(comparison: Comparison) -> str:
             "and component wherever items were repeated."
         )
     left_out = " and ".join(f"{_LEFT_OUT[m]} for the {m} model" for m in comparison.fits)
-    versions = ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
+    software = [facts["software"], *(model.facts.get("software", {}) for model in described)]
     sentences.append(
         "NUTS drew four chains of 1,000 with the coefficients integrated out, and these were then "
         f"drawn exactly. A fit counted only with R-hat at most {MAX_RHAT}, bulk ESS at least "
-        f"{MIN_ESS} and no divergence. PSIS-LOO left out {left_out}. Software: {versions}."
+        f"{MIN_ESS} and no divergence. PSIS-LOO left out {left_out}."
     )
-    return " ".join(sentences)
+    return " ".join([*sentences, describe_software(software)])

@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from lmfmri.drafts import replacing
 from lmfmri.report.results import Result
 from lmfmri.store import Store
 
@@ -38,8 +37,8 @@ def write_scores(out: Path, store: Store, results: list[Result]) -> None:
 def write_parquet(path: Path, rows: list[dict[str, Any]], columns: Sequence[str] = ()) -> None:
     """`columns` are those of a table that has no rows."""
     table = pyarrow.Table.from_pylist(rows) if rows else pyarrow.table({n: [] for n in columns})
-    with replacing(path) as draft:
-        pyarrow.parquet.write_table(table, draft)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(table, path)
 
 
 def folder_name(model: str) -> str:

@@ -21,13 +21,12 @@ _MAX_CORTEX_ROWS = 12
 
 
 class GroupMaps:
-    """`written` lists every file made so far."""
+    """The maps of one report, written under `out`/maps."""
 
     def __init__(self, out: Path, store: Store, analysis: Analysis, results: list[Result]) -> None:
         self._out, self._store, self._analysis = out, store, analysis
         self._summaries = {result.model: result.summaries["scores"] for result in results}
         self._smoothed = lru_cache(maxsize=32)(self._smooth)
-        self.written: list[Path] = []
 
     def by_subject(self, model: str, name: str = "r") -> Array:
         """Return (subjects, channels), unsmoothed."""
@@ -51,9 +50,7 @@ class GroupMaps:
     def write(self, name: str, values: Array | NDArray[np.bool_]) -> None:
         analysis = self._analysis
         label = "SIMULATED data; " * analysis.simulated + f"lmfmri {name}"
-        self.written += write_image(
-            self._out / "maps" / name, analysis.grid, analysis.channels, values, label
-        )
+        write_image(self._out / "maps" / name, analysis.grid, analysis.channels, values, label)
 
     def draw(
         self,

@@ -1,11 +1,13 @@
-"""A methods paragraph, made from the settings that the results really had."""
+"""The methods, stating only the steps that these results went through."""
 
 import math
 from collections.abc import Iterable
 from typing import Any
 
+from lmfmri.encoding.settings import Design, design_labels
 from lmfmri.models.nuisance import NAMES
 from lmfmri.report.analysis import Analysis
+from lmfmri.report.model_methods import count, describe_models, describe_software, is_transformer
 from lmfmri.report.results import Result
 from lmfmri.stats.group import MIN_SUBJECTS, Statistics
 
@@ -38,112 +40,146 @@ def describe_threshold(statistics: Statistics) -> str:
     return f"thresholded at {statistics.level:g} by {correction}"
 
 
-def methods_paragraph(analysis: Analysis, results: list[Result]) -> str:
-    facts, statistics, n_subjects = analysis.facts, analysis.statistics, len(results[0].subjects)
-    alphas, scans = facts["alphas"], facts["scans"]
-    widened = ", a grid that was moved and widened to suit the features" * facts["widen"]
-    criterion = "R" if facts["criterion"] == "r" else "R²"
-    volume = analysis.grid.kind == "volume"
-    sentences = ["The data are SIMULATED."] * analysis.simulated
+def methods_paragraphs(analysis: Analysis, results: list[Result], *, contrasts: bool) -> list[str]:
+    """Return a paragraph each on the data, the models and the analysis."""
+    facts = analysis.facts
+    designs = [Design(**fields) for fields in facts["designs"]]
+    labels = design_labels(designs)
+    models = {
+        result.model.removesuffix(label): result
+        for result in results
+        for label in labels
+        if result.model.endswith(label)
+    }
+    steps = [
+        *_describe_features(facts, designs, models),
+        _describe_ridge(analysis),
+        *_describe_controls(analysis, results),
+        *_describe_group(analysis, len(results[0].subjects), contrasts=contrasts),
+        describe_software([result.facts["software"] for result in results]),
+    ]
+    data = _describe_data(analysis, len(results[0].subjects))
+    return [" ".join(data), describe_models(models), " ".join(steps)]
+
+
+def _describe_data(analysis: Analysis, n_subjects: int) -> list[str]:
+    facts, scans = analysis.facts, analysis.facts["scans"]
+    sentences = ["The data are SIMULATED."] if analysis.simulated else []
     sentences.append(
-        f"We analysed {_count(n_subjects, 'subject')} who heard {facts['n_words']:,} words in "
-        f"{_count(len(scans), 'run')} ({sum(scans):,} scans, TR {facts['tr']:g} s)."
+        f"We analysed {count(n_subjects, 'subject')} who heard {facts['n_words']:,} words in "
+        f"{count(len(scans), 'run')} ({sum(scans):,} scans, TR {facts['tr']:g} s)."
     )
     if facts["left_out"]:
-        sentences.append(f"Left out for having no usable channel: {', '.join(facts['left_out'])}.")
+        sentences.append(f"Left out for having no usable data: {', '.join(facts['left_out'])}.")
     if any(facts["first_scan_at"]):
         times = ", ".join(f"{time:g}" for time in dict.fromkeys(facts["first_scan_at"]))
         sentences.append(f"The first scan of a run sampled the stimulus at {times} s.")
     if facts["resample"]:
         sentences.append(f"Images were resampled to {facts['resample']:g} mm by cubic spline.")
-    if volume:
+    if analysis.grid.kind == "volume":
         origin = (
-            "those of a given mask"
-            if facts["masked"]
-            else "those present in at least half of the subjects"
+            "of a given mask" if facts["masked"] else "present in at least half of the subjects"
         )
-        sentences.append(f"We kept {len(analysis.channels):,} voxels, {origin}.")
+        sentences.append(f"We kept {len(analysis.channels):,} voxels, those {origin}.")
     confounds = f", cleared of {', '.join(facts['confounds'])}," if facts["confounds"] else ""
-    sentences.append(f"Each run was linearly detrended{confounds} and z-scored.")
-
-    sentences += [
-        _describe_designs(facts),
-        f"Ridge regression was nested in {len(facts['fold_scans'])} folds, "
-        + (
-            "one per run"
-            if facts["fold_scans"] == scans
-            else "contiguous blocks with gaps between them"
-        )
-        + f". Inner folds chose each voxel's penalty by {criterion} "
-        f"from {_count(len(alphas), 'value')} between {alphas[0]:g} and {alphas[-1]:g}"
-        f"{widened}. The brain score is the mean test correlation over "
-        f"{describe_voxels(analysis)}.",
-    ]
-    sentences += _describe_controls(facts, results)
-    if n_subjects > 1:
-        model = f"a {facts['components']}-component shared response model fitted to the other runs"
-        sentences.append(
-            "The noise ceiling is the same score for a prediction of each subject from the "
-            f"others, by {model if facts['components'] else 'their mean in the same channel'}."
-        )
-    if analysis.grid.kind != "matrix" and n_subjects >= MIN_SUBJECTS:
-        smoothed = f"smoothed ({statistics.smoothing_mm:g} mm FWHM), " * (
-            volume and statistics.smoothing_mm > 0
-        )
-        sentences.append(
-            f"Subjects' maps were {smoothed}tested with one-sample t-tests (one-sided for R, "
-            f"two-sided for differences) and {describe_threshold(statistics)}."
-        )
-    versions = ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
-    sentences.append(
-        f"Intervals and maps are over subjects, and hold for this story. Software: {versions}."
-    )
-    return " ".join(sentences)
+    return [*sentences, f"Each run was linearly detrended{confounds} and z-scored."]
 
 
-def _describe_designs(facts: dict[str, Any]) -> str:
-    designs = facts["designs"]
-
-    def either(texts: Iterable[Any]) -> str:
-        return " or ".join(dict.fromkeys(map(str, texts)))
-
-    marks = f" and each of {facts['n_marks']:,} punctuation marks" if facts["n_marks"] else ""
-    contexts = (
-        f"{d['context_tokens']} tokens"
-        + f" and {d['context_sentences']} earlier sentences" * (d["context_sentences"] is not None)
-        for d in designs
-    )
-    responses = (
-        _RESPONSES[d["hrf"]].format(
-            event=d["event"], delays=", ".join(f"{n:g}" for n in d["delays"])
-        )
-        for d in designs
-    )
-    trimmed = f" We left out {either(d['trim'] for d in designs)} scans at each end of each run."
-    return (
-        f"For each word{marks} we took a model's embedding and all its layers, pooled sub-words "
-        f"({either(d['pooling'] for d in designs)}), and divided each layer by its mean L2 norm. "
-        f"Transformers read at most {either(contexts)}. Each token was {either(responses)}."
-    ) + trimmed * any(design["trim"] for design in designs)
-
-
-def _describe_controls(facts: dict[str, Any], results: list[Result]) -> list[str]:
+def _describe_features(
+    facts: dict[str, Any], designs: list[Design], models: dict[str, Result]
+) -> list[str]:
     sentences = []
+    if facts["n_marks"]:
+        sentences.append(f"Each of {facts['n_marks']:,} timed punctuation marks was an event too.")
+    if any(is_transformer(model) or model.family == "lstm" for model in models.values()):
+        sentences.append(
+            "For each word we took a network's embedding and all its layers, and pooled its tokens "
+            f"({_either(design.pooling for design in designs)})."
+        )
+    readers: dict[str, list[str]] = {}
+    for name, model in sorted(models.items()):
+        if is_transformer(model):
+            window = _either(_describe_window(model, design) for design in designs)
+            readers.setdefault(window, []).append(f"“{name}”")
+    sentences += [f"{', '.join(names)} read at most {text}." for text, names in readers.items()]
+    if any(model.family == "ngram" for model in models.values()):
+        sentences.append("An n-gram's one feature was each word's surprisal.")
+    responses = (
+        _RESPONSES[d.hrf].format(event=d.event, delays=", ".join(f"{n:g}" for n in d.delays))
+        for d in designs
+    )
+    sentences.append(
+        "In each run, each layer of features was divided by its mean L2 norm. "
+        f"Each word was {_either(responses)}."
+    )
+    if any(model.facts.get("own_times") for model in models.values()):
+        sentences.append("Features that came with their own times were placed at those instead.")
+    if any(design.trim for design in designs):
+        trims = _either(design.trim for design in designs)
+        sentences.append(f"We left out {trims} scans at each end of each run.")
+    return sentences
+
+
+def _describe_window(model: Result, design: Design) -> str:
+    """A network reads no more than it has positions for."""
+    if model.checkpoint:
+        text = f"{min(design.context_tokens, model.params['context']):,} tokens"
+    elif "positions" in model.facts:
+        text = f"{min(design.context_tokens, model.facts['positions'] or math.inf):,} tokens"
+    else:  # release 0.1 did not record them
+        text = f"the lesser of {design.context_tokens:,} tokens and its number of positions"
+    if design.context_sentences is not None:
+        text += f" and {count(design.context_sentences, 'earlier sentence')}"
+    return text
+
+
+def _describe_ridge(analysis: Analysis) -> str:
+    facts, alphas = analysis.facts, analysis.facts["alphas"]
+    by_run = facts["fold_scans"] == facts["scans"]
+    folds = "one per run" if by_run else "contiguous blocks with gaps between them"
+    penalty = f"The penalty was {alphas[0]:g}"
+    if len(alphas) > 1:
+        criterion = "R" if facts["criterion"] == "r" else "R²"
+        penalty = (
+            f"Inner folds chose each voxel's penalty by {criterion} from {len(alphas)} values "
+            f"between {alphas[0]:g} and {alphas[-1]:g}"
+        )
+    if facts["widen"]:
+        penalty += ", a grid that could move and widen to suit the features"
+    return (
+        f"Ridge regression was nested in {len(facts['fold_scans'])} folds, {folds}. {penalty}. "
+        f"The brain score is the mean test correlation over {describe_voxels(analysis)}."
+    )
+
+
+def _describe_controls(analysis: Analysis, results: list[Result]) -> list[str]:
+    facts, sentences = analysis.facts, []
     if any(math.isfinite(result.mean("gain")) for result in results):
-        names = [*NAMES, *["punctuation rate"] * bool(facts["n_marks"]), *facts["regressors"]]
+        marks = ["punctuation rate"] if facts["n_marks"] else []
         sentences.append(
-            f"A model's gain is the score of a banded ridge on its features and on nuisance "
-            f"regressors ({', '.join(names)}), less that of the regressors alone."
+            "A model's gain is the score of a banded ridge on its features and on nuisance "
+            f"regressors ({', '.join([*NAMES, *marks, *facts['regressors']])}), less that of the "
+            "regressors alone."
         )
-    if shifts := sorted({result.params["shifts"] for result in results} - {0}):
+    if tested := [result for result in results if result.params["shifts"]]:
+        shifts = _either(sorted(result.params["shifts"] for result in tested))
+        samples = _either(f"{result.facts['sample']:,}" for result in tested)
         sentences.append(
-            f"P-values are from {' or '.join(map(str, shifts))} refits with the stimulus of each "
-            f"fold circularly shifted, alike for all subjects, on {facts['sample']:,} of their "
-            "voxels; for a gain, the part that the nuisance explains stayed in place, and a null "
-            "below zero was centred on zero."
+            f"P-values are from {shifts} refits with the stimulus of each fold circularly shifted, "
+            f"alike for all subjects, on {samples} of their voxels."
         )
-    if any("layers" in result.summaries for result in results):
+    if any(math.isfinite(result.p_values["p_gain"]) for result in results):
+        sentences.append(
+            "For a gain, the part that the nuisance explains stayed in place, and a null below "
+            "zero was centred on zero."
+        )
+    if any(math.isfinite(result.mean("best_layer_score")) for result in results):
         sentences.append("Layers were also scored alone, and the best was chosen on inner folds.")
+    if analysis.partitions:
+        sentences.append(
+            "Variance, as R |R|, was partitioned between two models from their separate fits and "
+            "a banded ridge on both."
+        )
     if any("subject_maps" in result.summaries for result in results):
         sentences.append(
             f"Single subjects' maps were tested by refitting after permuting blocks of up to "
@@ -153,5 +189,27 @@ def _describe_controls(facts: dict[str, Any], results: list[Result]) -> list[str
     return sentences
 
 
-def _count(n: int, noun: str) -> str:
-    return f"{n} {noun}{'s' * (n != 1)}"
+def _describe_group(analysis: Analysis, n_subjects: int, *, contrasts: bool) -> list[str]:
+    if n_subjects == 1:
+        return []
+    components, statistics = analysis.facts["components"], analysis.statistics
+    predictor = "their mean in the same channel"
+    if components:
+        predictor = f"a {components}-component shared response model fitted to the other folds"
+    sentences = [
+        "The noise ceiling is the same score for a prediction of each subject from the others, "
+        f"by {predictor}."
+    ]
+    if analysis.grid.kind != "matrix" and n_subjects >= MIN_SUBJECTS:
+        is_smoothed = analysis.grid.kind == "volume" and statistics.smoothing_mm > 0
+        smoothed = f"smoothed ({statistics.smoothing_mm:g} mm FWHM), " if is_smoothed else ""
+        sides = "one-sided for R, two-sided for differences" if contrasts else "one-sided"
+        sentences.append(
+            f"Subjects' maps were {smoothed}tested with one-sample t-tests ({sides}) and "
+            f"{describe_threshold(statistics)}."
+        )
+    return [*sentences, INTERVALS]
+
+
+def _either(texts: Iterable[Any]) -> str:
+    return " or ".join(dict.fromkeys(map(str, texts)))

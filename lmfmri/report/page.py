@@ -9,7 +9,6 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from lmfmri.drafts import replacing
 from lmfmri.report.files import write_parquet
 from lmfmri.report.tables import Rows
 
@@ -40,7 +39,7 @@ _HEADINGS |= {
 
 @dataclass
 class Page:
-    """`figures` gives the models in each PNG file, and `written` lists every file."""
+    """`figures` gives the models in each PNG file, and `links` names the earlier reports."""
 
     out: Path
     summaries: list[str] = field(default_factory=list)
@@ -49,7 +48,7 @@ class Page:
     hashes: dict[str, str] = field(default_factory=dict)
     sections: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     figures: dict[Path, list[str]] = field(default_factory=dict)
-    written: list[Path] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)
     _simulated: list[bool] = field(default_factory=list)
 
     def begin(self, *, simulated: bool) -> None:
@@ -67,10 +66,9 @@ class Page:
             )
         (self.out / "figures").mkdir(exist_ok=True)
         png, pdf = (self.out / "figures" / f"{name}.{ending}" for ending in ("png", "pdf"))
-        for path in (png, pdf):
-            figure.savefig(path, dpi=_DPI)
+        figure.savefig(png, dpi=_DPI)
+        figure.savefig(pdf, dpi=_DPI, metadata={"CreationDate": None})  # the same bytes each time
         self.figures[png] = models
-        self.written += [png, pdf]
         item = {"png": base64.b64encode(png.read_bytes()).decode(), "inches": figure.get_figwidth()}
         self._add(section, item, caption, pdf)
 
@@ -81,7 +79,6 @@ class Page:
             return
         path = self.out / "tables" / f"{name}.parquet"
         write_parquet(path, [row | labels | {"simulated": self._simulated[-1]} for row in rows])
-        self.written.append(path)
         cells = [{key: _cell(key, value, digits) for key, value in row.items()} for row in rows]
         keys = [key for key in rows[0] if any(row[key] for row in cells)]
         item = {
@@ -96,9 +93,7 @@ class Page:
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
         template = environment.get_template("page.html.jinja")
         text = template.render(vars(self), name=name, simulated=self._simulated)
-        with replacing(self.out / "report.html") as draft:
-            draft.write_text(text, encoding="utf-8")
-        self.written.append(self.out / "report.html")
+        (self.out / "report.html").write_text(text, encoding="utf-8")
 
     def _add(self, section: str, item: dict[str, Any], caption: str, file: Path) -> None:
         labels = {"caption": caption, "file": file.relative_to(self.out).as_posix()}

@@ -1,14 +1,14 @@
 """The stored record of a scored model, from which every view is made."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lmfmri.stats.group import Array, mean_of_known
-from lmfmri.store import Store, make_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,8 @@ class Description:
     source : the model's key.
     metrics : perplexities, NaN where the model has none, and labels that say what they measure.
     curves : for a trained model, (step, value) pairs by metric.
+    facts : what the methods paragraph says of it, besides its `params`.
+    uses : the keys of the entries that it was made from. Release 0.1 recorded none.
     """
 
     model: str
@@ -31,6 +33,8 @@ class Description:
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     step: int | None = None
     checkpoint: str | None = None
+    facts: dict[str, Any] = field(default_factory=dict, repr=False)
+    uses: list[str] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +83,27 @@ class Result(Description):
         """Divide by the group's ceiling, since one subject's is too noisy to divide by."""
         return score / self.ceiling if self.ceiling > 0 else math.nan
 
-    def save(self, store: Store) -> None:
-        store.write_json(make_key("result", model=self.model), asdict(self))
+    def covers(self, other: Result) -> bool:
+        """Whether this is of the same model, and has every number that the other has."""
+        return (
+            self.source == other.source
+            and other.summaries.keys() <= self.summaries.keys()
+            and holds_numbers(self._numbers(), other._numbers())
+        )
+
+    def _numbers(self) -> dict[Any, float]:
+        numbers: dict[Any, Any] = self.metrics | self.p_values
+        for row in self.subjects:
+            numbers |= {(name, row["subject"]): value for name, value in row.items()}
+        for name, points in self.curves.items():
+            numbers |= {(name, step): value for step, value in points}
+        return {name: value for name, value in numbers.items() if isinstance(value, float)}
 
 
-def load_results(store: Store) -> list[Result]:
-    """Return the latest result under each model's name, best first."""
-    results = [Result(**store.read_json(key)) for key in store.keys("result")]
-    return sorted(results, key=lambda r: (-np.nan_to_num(r.brain_score, nan=-2), r.model))
+def holds_numbers[K](own: Mapping[K, float], other: Mapping[K, float]) -> bool:
+    """Whether `own` has each of the other's known numbers, within rounding."""
+    return all(
+        math.isclose(own.get(name, math.nan), value, rel_tol=1e-7, abs_tol=1e-6)
+        for name, value in other.items()
+        if math.isfinite(value)
+    )

@@ -1,23 +1,35 @@
 """What each model's MLflow run holds: its perplexity, its brain score and its ERP fits."""
 
+import hashlib
+import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from lmfmri.report.comparison import Comparison, effect_rows, loo_rows
 from lmfmri.report.files import folder_name
-from lmfmri.report.results import Description, Result
+from lmfmri.report.results import Description, Result, holds_numbers
 from lmfmri.report.tables import seed_rows
 from lmfmri.stats.group import interval
 from lmfmri.store import Store
 
+_MAIN_METRICS = ["brain_score", "elpd_loo"]
 _ERP_METRICS = {"elpd": "elpd_loo", "elpd_diff": "elpd_diff", "dse": "elpd_dse"}
 _ERP_METRICS |= {name: name for name in ("max_rhat", "min_ess", "divergences", "max_pareto_k")}
 
 
 @dataclass
 class Run:
-    """`series` has (step, value) pairs by metric. `source` is the model's key, if it is one."""
+    """One row of MLflow's table.
+
+    Attributes
+    ----------
+    source : the model's key, if it is a model.
+    series : (step, value) pairs by metric.
+    folder : where its report lies within the output, if it is an earlier result.
+    """
 
     name: str
     source: str | None = None
@@ -25,6 +37,36 @@ class Run:
     simulated: bool = False
     params: dict[str, Any] = field(default_factory=dict)
     series: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    folder: str = ""
+    artifacts: list[Path] = field(default_factory=list)
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for all that is logged. Read it only once the run is complete."""
+        names = ("name", "source", "step", "simulated", "params", "series")
+        content = json.dumps({name: getattr(self, name) for name in names}, sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def covers(self, other: Run) -> bool:
+        """Whether this has all of the other's own numbers."""
+        return self.source == other.source and holds_numbers(self._points(), other._points())
+
+    def continues(self, logged: dict[str, float]) -> bool:
+        """Whether a run with these metrics is of the same result, as its main figure shows."""
+        for name in _MAIN_METRICS:
+            if name in logged:
+                finals = {key: points[-1][1] for key, points in self.series.items() if points}
+                return holds_numbers(finals, {name: logged[name]})
+        return True
+
+    def _points(self) -> dict[tuple[str, int], float]:
+        """Leave out the figures that depend on which other models there are."""
+        return {
+            (name, step): value
+            for name, points in self.series.items()
+            if not (name.startswith("seeds_") or name.endswith(("elpd_diff", "elpd_dse")))
+            for step, value in points
+        }
 
     def add(self, finals: dict[str, float]) -> None:
         self.series = {key: [(self.step, float(v))] for key, v in finals.items()} | self.series

@@ -20,12 +20,11 @@ type Rows = list[dict[str, Any]]
 _MAX_CHANNELS_AS_REGIONS = 32
 
 
-def model_rows(analysis: Analysis, results: list[Result]) -> Rows:
-    sizes = analysis.facts["corpus_bytes"]
+def model_rows(results: list[Result]) -> Rows:
     return [
         {"model": result.model, "family": result.family}
         | {key: result.params.get(key) for key in ("layers", "corpus")}
-        | {"corpus_mb": sizes.get(result.params.get("corpus"), math.nan) / 1e6}
+        | {"corpus_mb": (result.facts.get("corpus_bytes") or math.nan) / 1e6}
         | {key: result.metrics[key] for key in ("perplexity", "masked", "bits_per_byte")}
         | _with_interval("brain_score", result.scores)
         | {"p_score": result.p_values["p_score"]}

@@ -1,23 +1,26 @@
 """The MLflow view: one flat run per model, written by the driver alone."""
 
-import hashlib
 import json
-import logging
 import math
 import os
+import shutil
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from lmfmri.drafts import replacing
 from lmfmri.errors import TrackingError
+from lmfmri.outputs import Outputs
+from lmfmri.report.database import (
+    STORE_TAG,
+    VIEW_TAG,
+    artifact_root,
+    database_state,
+    open_client,
+    open_database,
+)
 from lmfmri.report.runs import Run
 from lmfmri.store import Store
 
-QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-VIEW = "lmfmri"  # a saved view of the runs table, which otherwise hides every metric
 _VIEW_STATE = {
     "orderByKey": "metrics.`brain_score`",
     "orderByAsc": False,
@@ -29,122 +32,122 @@ _VIEW_STATE = {
         "tags.`data`",
     ],
 }
-_REPORT = "lmfmri.report"
-_STORE, _MODEL, _CONTENT = "lmfmri.store", "lmfmri.model", "lmfmri.content"
-
-
-def local_uri(out: Path) -> str:
-    """Name the folder's database, which is made if need be.
-
-    Its tables are made in a draft, since MLflow cannot finish a migration that was interrupted.
-    """
-    if not (database := out.resolve() / "mlflow.db").exists():
-        with replacing(database) as draft:
-            draft.write_bytes(b"")
-            open_client(_uri(draft, time.time_ns())).search_experiments()
-    return _uri(database, database.stat().st_ino)
-
-
-def _uri(database: Path, identity: int) -> str:
-    """MLflow keeps one connection per URI, even to a deleted file, so the URI tells files apart."""
-    return f"sqlite:///{quote(str(database))}?timeout=30.{identity}"
-
-
-def database_state(out: Path) -> list[int] | None:
-    """What changes whenever the folder's database does; None if it is absent or unused."""
-    if os.environ.get("MLFLOW_TRACKING_URI") or not (out / "mlflow.db").exists():
-        return None
-    stat = (out / "mlflow.db").stat()
-    return [stat.st_ino, stat.st_size, stat.st_mtime_ns]
-
-
-def open_client(uri: str) -> Any:
-    os.environ.update(QUIET_MLFLOW)  # read when MLflow is imported
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # its own seven take minutes
-    from mlflow import MlflowClient
-
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
-    return MlflowClient(uri)
+_MODEL, _CONTENT, _REPORT = "lmfmri.model", "lmfmri.content", "lmfmri.report"
+_NAME = "lmfmri.name"  # the name that lmfmri last gave a run; any other is the user's
 
 
 def log_runs(
-    out: Path,
-    store: Store,
-    experiments: dict[str, list[Run]],
-    artifacts: Callable[[str], list[Path]],
-    report_key: str,
+    outputs: Outputs, store: Store, describe: Callable[[], dict[str, list[Run]]], report_key: str
 ) -> None:
-    """Bring the experiments up to date.
-
-    A run whose result has changed is replaced. Its artifacts are renewed with each new report.
-    """
-    remote = os.environ.get("MLFLOW_TRACKING_URI")
+    """Bring the experiments up to date. `describe` gives their runs, if there is anything to do."""
+    out, remote = outputs.folder, os.environ.get("MLFLOW_TRACKING_URI")
+    if not remote and outputs.about("artifacts") == [report_key, database_state(out)]:
+        return
+    experiments, logged = describe(), []
     try:
-        client = open_client(remote or local_uri(out))
+        client = open_client(remote) if remote else open_database(out)
         for name, runs in experiments.items():
-            location = None if remote else (out.resolve() / "artifacts").as_uri()
-            _log_experiment(
-                client, _experiment(client, name, location), store, runs, artifacts, report_key
-            )
+            experiment = _experiment(client, name, None if remote else artifact_root(out))
+            logged += _log_experiment(client, experiment, store, runs)
+        if remote:
+            _upload_artifacts(client, logged, report_key)
     except Exception as error:  # MLflow lets its database's and its server's errors through
-        remedy = (
-            "When it is back" if remote else f"If {out / 'mlflow.db'} is damaged, delete it; then"
-        )
+        damaged = f"If {out / 'mlflow.db'} is damaged, move it away; then"
         raise TrackingError(
             f"The results are stored, but MLflow could not be written ({str(error)[:300]}). "
-            f"{remedy} run the sweep again, or `lmfmri report`."
+            f"{'When it is back' if remote else damaged} run the sweep again, or `lmfmri report`."
         ) from error
+    if not remote:
+        with outputs.writing("artifacts", [report_key, database_state(out)]) as draft:
+            for run, own in logged:
+                (folder := draft / "artifacts" / own.info.run_id / "artifacts").mkdir(parents=True)
+                for file in run.artifacts:
+                    shutil.copyfile(file, folder / file.name)
 
 
-def _experiment(client: Any, name: str, location: str | None) -> Any:
+def _experiment(client: Any, name: str, location: str | None) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         tags = {"mlflow.experimentKind": "custom_model_development"}
-        tags[f"mlflow.sharedViewState.{VIEW}"] = json.dumps(_VIEW_STATE)
-        experiment = client.get_experiment(client.create_experiment(name, location, tags))
-    elif experiment.lifecycle_stage == "deleted":
+        tags[VIEW_TAG] = json.dumps(_VIEW_STATE)
+        return str(client.create_experiment(name, location, tags))
+    if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
-    return experiment
+    return str(experiment.experiment_id)
 
 
 def _log_experiment(
-    client: Any,
-    experiment: Any,
-    store: Store,
-    runs: list[Run],
-    artifacts: Callable[[str], list[Path]],
-    report_key: str,
-) -> None:
-    ours = f"tags.`{_STORE}` = '{store.id}'"
-    found = client.search_runs([experiment.experiment_id], ours, max_results=50_000)
-    logged = {each.data.tags[_MODEL]: each for each in found}
-    for run in reversed(runs):  # the newest run is listed first, so the best goes last
-        content = hashlib.sha256(json.dumps(vars(run), sort_keys=True).encode()).hexdigest()
-        own = logged.get(run.name)
-        if own and (own.data.tags[_CONTENT] != content or own.info.status != "FINISHED"):
-            client.set_terminated(own.info.run_id)
-            client.delete_run(own.info.run_id)
-            own = None
-        if own is None:
-            tags = {_STORE: store.id, _MODEL: run.name, _CONTENT: content}
-            tags["data"] = "simulated" if run.simulated else "real"
-            own = client.create_run(experiment.experiment_id, tags=tags, run_name=run.name)
-            _fill_run(client, own.info.run_id, run)
-        if own.data.tags.get(_REPORT) != report_key:
-            for file in artifacts(run.name):
-                client.log_artifact(own.info.run_id, str(file))
-            client.set_tag(own.info.run_id, _REPORT, report_key)
+    client: Any, experiment: str, store: Store, runs: list[Run]
+) -> list[tuple[Run, Any]]:
+    """Return each run with its record in MLflow.
+
+    MLflow cannot change a parameter or a point. So a result that has grown, as by a gain, gets a
+    new record, which inherits the name and tags of the old. A record of other numbers stays.
+    """
+    ours = f"tags.`{STORE_TAG}` = '{store.id}'"
+    found = client.search_runs([experiment], ours, max_results=50_000)
+    whole = {each.data.tags[_CONTENT]: each for each in found if each.info.status == "FINISHED"}
+    logged = [(run, whole[run.digest]) for run in runs if run.digest in whole]
+    matched = {own.info.run_id for _, own in logged}
+    spare: dict[str, list[Any]] = {run.name: [] for run in runs}
+    for each in found:
+        if each.info.run_id not in matched and each.data.tags[_MODEL] in spare:
+            spare[each.data.tags[_MODEL]].append(each)
+
+    heirs = []
+    for run in runs:
+        if run.digest not in whole:
+            outgrown = [each for each in spare[run.name] if run.continues(each.data.metrics)]
+            spare[run.name] = [each for each in spare[run.name] if each not in outgrown]
+            heirs.append((run, outgrown))
+    for run, outgrown in reversed(heirs):  # the newest run is listed first, so the best goes last
+        logged.append((run, _create_run(client, experiment, store, run, outgrown)))
+    for run, own in logged:
+        _label(client, own, run.folder)
+    for others in spare.values():
+        for own in others:
+            _label(client, own, "earlier")
+    return logged
 
 
-def _fill_run(client: Any, run_id: str, run: Run) -> None:
+def _create_run(client: Any, experiment: str, store: Store, run: Run, outgrown: list[Any]) -> Any:
     from mlflow.entities import Metric, Param
 
-    now = int(time.time() * 1000)
+    tags = {"data": "real", "mlflow.runName": run.name}
+    for old in reversed(outgrown):
+        tags |= {name: value for name, value in old.data.tags.items() if name != _REPORT}
+    tags |= {STORE_TAG: store.id, _MODEL: run.name, _CONTENT: run.digest}
+    if run.simulated:
+        tags["data"] = "simulated"
+    own, now = client.create_run(experiment, tags=tags), int(time.time() * 1000)
     metrics = [
         Metric(key, value, now, step)
         for key, points in run.series.items()
         for step, value in points
         if math.isfinite(value)
     ]
-    client.log_batch(run_id, metrics, [Param(key, str(v)) for key, v in run.params.items()])
-    client.set_terminated(run_id)
+    params = [Param(key, str(value)) for key, value in run.params.items()]
+    client.log_batch(own.info.run_id, metrics, params)
+    for old in outgrown:
+        client.set_terminated(old.info.run_id)
+        client.delete_run(old.info.run_id)
+    client.set_terminated(own.info.run_id)  # last, so that an interrupted one is made again
+    return own
+
+
+def _label(client: Any, own: Any, folder: str) -> None:
+    """Name an earlier result's run after its folder, unless the user has renamed it."""
+    model = own.data.tags[_MODEL]
+    given, wanted = own.data.tags.get(_NAME, model), f"{model} ({folder})" if folder else model
+    if given != wanted:
+        if own.info.run_name == given:
+            client.update_run(own.info.run_id, name=wanted)
+        client.set_tag(own.info.run_id, _NAME, wanted)
+
+
+def _upload_artifacts(client: Any, logged: list[tuple[Run, Any]], report_key: str) -> None:
+    for run, own in logged:
+        if own.data.tags.get(_REPORT) != report_key:
+            for file in run.artifacts:
+                client.log_artifact(own.info.run_id, str(file))
+            client.set_tag(own.info.run_id, _REPORT, report_key)

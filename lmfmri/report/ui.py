@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lmfmri.errors import InputError, LmfmriError
-from lmfmri.report.tracking import QUIET_MLFLOW, VIEW, local_uri, open_client
+from lmfmri.guard import guarded
+from lmfmri.report.database import QUIET_MLFLOW, VIEW, local_uri, open_database
 
 HOST = "127.0.0.1"
 
@@ -29,7 +30,8 @@ def serve(out: Path, port: int) -> None:
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", local_uri(out)]
     command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     environment = os.environ | QUIET_MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+") as log, guarded() as mark:
+        environment |= mark
         server = subprocess.Popen(
             command, env=environment, cwd=out, stdout=log, stderr=log, start_new_session=True
         )
@@ -54,7 +56,10 @@ def _listening(port: int) -> bool:
 
 def _runs_page(out: Path) -> str:
     """Open the latest experiment on its runs table, ranked, with the metrics shown."""
-    experiments = open_client(local_uri(out)).search_experiments()
+    try:
+        experiments = open_database(out).search_experiments()
+    except Exception as error:  # MLflow lets its database's errors through
+        raise LmfmriError(f"{out / 'mlflow.db'} cannot be opened: {str(error)[:300]}") from error
     latest = max(experiments, key=lambda experiment: int(experiment.experiment_id))
     query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
     return f"#/experiments/{latest.experiment_id}/runs?{query}"

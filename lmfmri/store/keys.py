@@ -7,6 +7,7 @@ behaviour, or everything that users have stored would be computed again.
 
 import hashlib
 import json
+import re
 from typing import Any
 
 # Raise a kind's number when a change to the code changes its results. Keys of later stages hold
@@ -14,10 +15,12 @@ from typing import Any
 CODE_VERSIONS = {
     "analysis": 1,
     "checkpoint": 1,
+    "contrast": 1,
     "corpus": 1,
     "design": 1,
     "documents": 1,
     "erp": 1,
+    "export": 1,
     "files": 1,
     "gram": 1,
     "input": 1,
@@ -40,10 +43,19 @@ CODE_VERSIONS = {
     "tokens": 1,
     "training": 1,
     "voxels": 1,
+    "window": 1,
 }
+# The same, for a change that concerns only some models, so that the others' results stay.
+LSTM_SURPRISAL_VERSION = 2
 
 
 def make_key(kind: str, /, **content: Any) -> str:
     """Return "KIND/HASH" for JSON-compatible content."""
     text = json.dumps([CODE_VERSIONS[kind], content], sort_keys=True, allow_nan=False)
     return f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
+def key_of_file(name: str) -> str | None:
+    """Return the key to which a file of the store belongs, if any."""
+    match = re.match(r"([a-z]+)/[0-9a-f]{32}(?=$|/|-[0-9a-f]{8}/)", name)
+    return match[0] if match and match[1] in CODE_VERSIONS else None

@@ -31,6 +31,11 @@ def holder(store: Store) -> str | None:
     )
 
 
+def require_free(store: Store) -> None:
+    if other := holder(store):
+        raise _in_use(store, other)
+
+
 @contextmanager
 def hold(store: Store) -> Iterator[None]:
     """Hold the store, and clear what an interrupted run left half written."""
@@ -41,13 +46,10 @@ def hold(store: Store) -> Iterator[None]:
             with suppress(OSError):  # the sweep meets the same fault, and reports it
                 store.write_json(_LEASE, own | {"beat": time.time()})
 
-    other = holder(store)
+    require_free(store)
     with _lock_file(store) as file:
-        if other or not _try_lock(file, fcntl.LOCK_EX):
-            raise InputError(
-                f"{store.place.address} is in use by {other or 'another process'}. Wait for it, or "
-                f"use another output. One that died on another machine lets go after a minute."
-            )
+        if not _try_lock(file, fcntl.LOCK_EX):
+            raise _in_use(store, "another process")
         store.place.clear(DRAFTS)
         store.write_json(_LEASE, own | {"beat": time.time()})
         (heart := threading.Thread(target=beat, daemon=True)).start()
@@ -58,6 +60,13 @@ def hold(store: Store) -> Iterator[None]:
             heart.join()
             with suppress(OSError):
                 store.remove(_LEASE)
+
+
+def _in_use(store: Store, other: str) -> InputError:
+    return InputError(
+        f"{store.place.address} is in use by {other}. Wait for it, or use another output. One that "
+        "died on another machine lets go after a minute."
+    )
 
 
 def _lock_file(store: Store) -> IO[str]:

@@ -5,17 +5,25 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lmfmri.errors import InputError
 
 S3 = "s3://"
 _ATTEMPTS, _CONNECTIONS, _CHUNK_BYTES = 5, 16, 2**24
+
+
+class File(NamedTuple):
+    """A file of a store. `written` is in seconds since 1970."""
+
+    name: str
+    size: int
+    written: float
 
 
 class Disk:
@@ -32,6 +40,13 @@ class Disk:
         with suppress(FileNotFoundError), os.scandir(self.local / folder) as entries:
             return [entry.name for entry in entries if entry.is_file()]
         return []
+
+    def walk(self) -> Iterator[File]:
+        for folder, _, names in self.local.walk():
+            for path in (folder / name for name in names):
+                with suppress(FileNotFoundError):
+                    stat = path.lstat()
+                    yield File(path.relative_to(self.local).as_posix(), stat.st_size, stat.st_mtime)
 
     def read(self, name: str) -> bytes:
         return (self.local / name).read_bytes()
@@ -50,6 +65,12 @@ class Disk:
 
     def clear(self, folder: str) -> None:
         shutil.rmtree(self.local / folder, ignore_errors=True)
+
+    def prune(self) -> None:
+        """Remove the folders that are empty."""
+        for folder, _, _ in self.local.walk(top_down=False):
+            with suppress(OSError):
+                folder.rmdir()
 
     def forget(self, name: str) -> bool:
         """Drop this node's copy of a file, and return whether there was one. A disk has none."""
@@ -84,6 +105,15 @@ class Bucket:
         selector = FileSelector(f"{self.prefix}/{folder}", allow_not_found=True)
         found = _retry(lambda: self.filesystem.get_file_info(selector))
         return [info.base_name for info in found if info.is_file]
+
+    def walk(self) -> Iterator[File]:
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(self.prefix, allow_not_found=True, recursive=True)
+        for info in _retry(lambda: self.filesystem.get_file_info(selector)):
+            if info.is_file:
+                name = info.path.removeprefix(f"{self.prefix}/")
+                yield File(name, info.size, info.mtime.timestamp())
 
     def read(self, name: str) -> bytes:
         def read() -> bytes:
@@ -133,6 +163,9 @@ class Bucket:
             )
         )
         shutil.rmtree(self.local / folder, ignore_errors=True)
+
+    def prune(self) -> None:
+        Disk(self.local).prune()
 
     def forget(self, name: str) -> bool:
         (self.local / name).unlink(missing_ok=True)

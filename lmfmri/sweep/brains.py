@@ -88,6 +88,16 @@ class Brains:
         problems = (self.plan.problem(source, design) for source in (first, second))
         return self._finding("partition", self._partition, *problems)
 
+    def keys_used(self, finding: Finding) -> list[str]:
+        """Return the keys of a finding, and of the designs, samples and parts behind it."""
+        keys = [finding.key]
+        for problem, parts in finding.plan()[0].items():
+            kinds = {part.kind for part in parts}
+            keys += [self.plan.regression.group_key(problem, kind) for kind in kinds]
+            keys += [part.sample for part in parts if isinstance(part, Shifted)]
+            keys += filter(None, [problem.design, problem.nuisance, problem.partner])
+        return keys
+
     @cached_property
     def _summaries(self) -> Summaries:
         return Summaries(self.plan.store, self.plan.regression, self.subjects, self.voxels.by_fold)

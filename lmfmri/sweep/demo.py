@@ -4,21 +4,26 @@ from pathlib import Path
 
 from lmfmri.data.simulate import simulate_corpus, simulate_study
 from lmfmri.data.simulate_trials import simulate_trials
-from lmfmri.errors import InputError
+from lmfmri.outputs import open_outputs
+from lmfmri.store.places import split_output
 from lmfmri.sweep import Controls, Corpus, Erp, Sweep, grid
+from lmfmri.sweep.folder import open_store
 from lmfmri.terminal import note
 
+_SIMULATED = "simulated"
 
-def demo_sweep(folder: Path) -> Sweep:
-    """Simulate the inputs into `folder`, unless they are there, and return the sweep over them."""
+
+def demo_sweep(out: str | Path) -> Sweep:
+    """Simulate the inputs into `out`, unless they are there, and return the sweep over them."""
+    open_store(out, _SIMULATED)
+    folder = split_output(out)[0] / _SIMULATED
     note(f"The demo's corpus, story, brains and ERPs are SIMULATED; they are in {folder}.")
-    if not (folder / "study.yaml").exists():  # written last
-        try:
-            simulate_corpus(folder / "corpus")
-            simulate_trials(folder / "trials.csv")
-            simulate_study(folder)
-        except OSError as error:
-            raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+    with open_outputs(folder.parent) as outputs:
+        if not all((folder / name).exists() for name in ("study.yaml", "trials.csv")):
+            with outputs.writing(_SIMULATED) as draft:
+                simulate_corpus(draft / _SIMULATED / "corpus")
+                simulate_trials(draft / _SIMULATED / "trials.csv")
+                simulate_study(draft / _SIMULATED)
     size = {"layers": 1, "width": 64, "vocabulary": 1000, "dropout": 0.0, "batch_size": 16}
     adam = size | {"learning_rate": 5e-3, "warmup": 0.05}
     trainings = [

@@ -11,19 +11,31 @@ from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.actors.runtime import Runtime
 from lmfmri.encoding.settings import design_labels
 from lmfmri.errors import DamagedEntryError, IncompleteSweepError, InputError, LmfmriError
+from lmfmri.report.analysis import Analysis
 from lmfmri.report.comparison import Comparison
+from lmfmri.report.earlier import save_latest, with_stored
 from lmfmri.report.ranking import print_comparison, print_ranking
 from lmfmri.report.results import Result
+from lmfmri.report.scoreboard import Scoreboard
 from lmfmri.report.views import write_views
 from lmfmri.store.lease import hold
 from lmfmri.store.places import split_output
+from lmfmri.store.software import Software
 from lmfmri.sweep.brains import Brains
 from lmfmri.sweep.dry_run import print_plan
-from lmfmri.sweep.entries import Entry, describe, ngram_entry, trained_entry, untrained_entry
+from lmfmri.sweep.entries import (
+    Entry,
+    describe,
+    ngram_entry,
+    trained_entry,
+    untrained_entry,
+    with_corpus,
+)
 from lmfmri.sweep.erp import compare
 from lmfmri.sweep.evaluation import Evaluation
+from lmfmri.sweep.folder import open_store
 from lmfmri.sweep.ledger import Ledger
-from lmfmri.sweep.plan import PRECISION, Plan, Scoring, make_plan, open_store, read_inputs
+from lmfmri.sweep.plan import PRECISION, Plan, Scoring, make_plan, read_inputs
 from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
 from lmfmri.sweep.provenance import describe_analysis
 from lmfmri.sweep.results import grid_warning, make_results
@@ -34,7 +46,7 @@ _COMPARISON = "the ERP comparison"
 
 
 def show_plan(sweep: Sweep, out: str | Path) -> None:
-    inputs, store = read_inputs(sweep), open_store(split_output(out)[1])
+    inputs, store = read_inputs(sweep), open_store(out)
     with Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
         plan = make_plan(sweep, store, runtime, *inputs)
         print_plan(plan, runtime.capacity() if runtime.attached else None)
@@ -42,8 +54,8 @@ def show_plan(sweep: Sweep, out: str | Path) -> None:
 
 def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
     """Return the output's results, best first. Raises after writing them if anything failed."""
-    folder, address = split_output(out)
-    inputs, store, mended = read_inputs(sweep), open_store(address), set[str]()
+    folder, _ = split_output(out)
+    inputs, store, mended = read_inputs(sweep), open_store(out), set[str]()
     with (
         hold(store),
         threadpool_limits(min(allowed_cpus(), sweep.resources.cpus or sys.maxsize)),
@@ -53,6 +65,7 @@ def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
             ledger = Ledger(store, sweep.name)
             try:
                 results = _run(runtime, make_plan(sweep, store, runtime, *inputs), ledger, folder)
+                ledger.unfinished_since = None
                 break
             except (LmfmriError, OSError) as error:
                 if not isinstance(error, DamagedEntryError) or error.key in mended:
@@ -70,15 +83,18 @@ def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
 
 
 def _run(runtime: Runtime, plan: Plan, ledger: Ledger, folder: Path) -> list[Result]:
-    store = plan.store
+    store, software = plan.store, Software(plan.store)
     ledger.expect(dict.fromkeys(plan.sweep.model_names + [_COMPARISON] * bool(plan.trials)))
     brains = _prepare_brains(runtime, plan.scoring, ledger) if plan.scoring else None
     with closing(Evaluation(runtime, plan, brains, ledger)) as evaluation:
         evaluation.expect(plan.published)
         entries = evaluation.complete(plan.published + _train(runtime, plan, evaluation, ledger))
-        partitions = evaluation.partition(brains, entries) if brains else []
-    fresh = _save_results(brains, entries, partitions, ledger.failures) if brains else []
-    comparison = _compare(runtime, plan, entries, ledger)
+        partitions = evaluation.partition(brains, entries) if brains else {}
+    fresh = []
+    if brains:
+        analysis = describe_analysis(brains, partitions, plan.corpus_keys())
+        fresh = _save_results(brains, software, analysis, entries, ledger.failures)
+    comparison = _compare(runtime, plan, software, entries, ledger)
     if not (fresh or comparison):
         return []
     results = write_views(folder, store)
@@ -143,33 +159,33 @@ def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger)
         if sweep.untrained and store.has(job.checkpoint_key(0)):
             entries.append(untrained_entry(job))
     evaluation.expect(entries)
-    return entries
+    return [with_corpus(store, plan.corpus, entry) for entry in entries]
 
 
 def _save_results(
     brains: Brains,
+    software: Software,
+    analysis: Analysis,
     entries: list[Entry],
-    partitions: list[tuple[str, str, str]],
     failures: dict[str, str],
 ) -> list[Result]:
-    analysis, fresh, store = describe_analysis(brains, partitions), [], brains.plan.store
+    fresh, store = [], brains.plan.store
     for entry in entries:
         try:
-            fresh += make_results(brains, analysis.key, entry)
+            fresh += make_results(brains, software, analysis.key, entry)
         except InputError as error:
             failures[entry.name] = str(error)
-    for result in fresh:
-        result.save(store)
     sweep = brains.plan.sweep
     labels, models = design_labels(sweep.designs), set(sweep.model_names)
     failed = [name + label for name in failures for label in (labels if name in models else [""])]
     if fresh:
-        analysis.save(store, [result.model for result in fresh], failed)
+        listed = {sweep.name: [result.model for result in fresh]}
+        save_latest(store, with_stored(store, Scoreboard(analysis, fresh, listed, failed)))
     return fresh
 
 
 def _compare(
-    runtime: Runtime, plan: Plan, entries: list[Entry], ledger: Ledger
+    runtime: Runtime, plan: Plan, software: Software, entries: list[Entry], ledger: Ledger
 ) -> Comparison | None:
     """Compare the trials' own predictors and the surprisal of each trained, causal model."""
     store, stimulus, sweep, trials = plan.store, plan.stimulus, plan.sweep, plan.trials
@@ -177,7 +193,7 @@ def _compare(
         return None
     found = {e.name: stimulus.surprisal(store, e.source) for e in entries if e.source.trained}
     by_word = {name: values for name, values in found.items() if values is not None}
-    described = [describe(store, stimulus, entry) for entry in entries if entry.name in by_word]
+    described = [describe(store, stimulus, software, e) for e in entries if e.name in by_word]
     try:
         trials = trials.with_predictors(by_word)
         if not trials.predictors.shape[1]:
@@ -186,4 +202,14 @@ def _compare(
         ledger.failures[_COMPARISON] = str(error)
         return None
     ledger.drop(_COMPARISON)
-    return compare(runtime, store, sweep.name, sweep.erp, trials, described, ledger)
+    return compare(
+        runtime,
+        store,
+        software,
+        sweep.name,
+        sweep.erp,
+        trials,
+        described,
+        plan.corpus_keys(),
+        ledger,
+    )

@@ -5,25 +5,37 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lmfmri.actors.features import Stimulus
+from lmfmri.corpus.splits import CorpusPlan, corpus_report
 from lmfmri.data.regressors import read_runs
 from lmfmri.data.study import Study
 from lmfmri.errors import InputError
-from lmfmri.models.sources import UNTRAINED, Source, resolve_model
+from lmfmri.models.sources import FEATURES, UNTRAINED, Source, resolve_model, transformer_size
 from lmfmri.report.results import Description
 from lmfmri.store import Store
+from lmfmri.store.keys import key_of_file
+from lmfmri.store.software import Software
 from lmfmri.sweep.settings import Sweep
 from lmfmri.training.job import History, Job
 from lmfmri.training.ngram import NgramJob
 
+_TRANSFORMER_LIBRARIES = ["torch", "transformers", "tokenizers"]
+_LIBRARIES = {"lstm": ["torch", "tokenizers"], "ngram": ["tokenizers"]}
+_LIBRARIES |= {family: [] for family in ("glove", "random", "word-rate", FEATURES)}
+
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the ranked table. `sources` are by step, and the last one is the model itself."""
+    """A row of the ranked table. `sources` are by step, and the last one is the model itself.
+
+    `facts` are for the methods, and `training` is the key of its history.
+    """
 
     name: str
     sources: dict[int, Source]
     params: dict[str, Any] = field(default_factory=dict)
     history: History | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    training: str | None = None
 
     @property
     def step(self) -> int:
@@ -34,7 +46,7 @@ class Entry:
         return self.sources[self.step]
 
 
-def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
+def describe(store: Store, stimulus: Stimulus, software: Software, entry: Entry) -> Description:
     curves: dict[str, list[tuple[int, float]]] = {}
     for step, source in entry.sources.items() if len(entry.sources) > 1 else ():
         for name, value in _perplexities(store, stimulus, source).items():
@@ -43,6 +55,11 @@ def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
     if history := entry.history:
         for name in ("train_loss", "validation_loss"):
             curves[name] = list(zip(history.steps, getattr(history, name), strict=True))
+    uses = _keys_used(store, stimulus, entry)
+    libraries = _LIBRARIES.get(entry.source.family, _TRANSFORMER_LIBRARIES)
+    facts = entry.facts | {"software": software.used(libraries, uses)}
+    if window := stimulus.window_key(entry.source):
+        facts["positions"] = store.read_json(window)
     return Description(
         model=entry.name,
         family=entry.source.family,
@@ -54,7 +71,18 @@ def describe(store: Store, stimulus: Stimulus, entry: Entry) -> Description:
         curves=curves,
         step=entry.step if entry.source.checkpoint or entry.step else None,
         checkpoint=entry.source.checkpoint,
+        facts=facts,
+        uses=uses,
     )
+
+
+def _keys_used(store: Store, stimulus: Stimulus, entry: Entry) -> list[str]:
+    keys = [entry.training]
+    for source in entry.sources.values():
+        keys += [source.checkpoint, *stimulus.keys(source)]
+        if source.path and source.path.is_relative_to(store.place.local):  # named by its folder
+            keys.append(key_of_file(f"{source.path.relative_to(store.place.local)}/"))
+    return [key for key in keys if key]
 
 
 def _perplexities(store: Store, stimulus: Stimulus, source: Source) -> dict[str, Any]:
@@ -78,6 +106,7 @@ def published_entries(
     groups |= {each.model: each.by_step for each in sweep.revisions}
     entries, by_weights = [], dict[str, list[str]]()
     for model, names in groups.items():
+        facts: dict[str, Any] = {}
         sources = {step: resolve_model(store, n, sweep.precision) for step, n in names.items()}
         for step, source in sources.items():
             if source.weights:
@@ -87,9 +116,13 @@ def published_entries(
                     raise InputError(f"{model} can only be scored against a study.")
                 first, *_ = read_runs(source.files, [run.story.timings for run in study.runs])
                 sources[step] = replace(source, n_features=first.values.shape[1])
+                facts["own_times"] = first.times is not None
         last = sources[max(sources)]
         params = {"precision": last.precision, "weights_hash": last.weights} if last.path else {}
-        entries.append(Entry(model, sources, params))
+        width, layers = transformer_size(last.path) if last.path else (0, 0)
+        if width and layers:
+            facts["size"] = {"width": width, "layers": layers}
+        entries.append(Entry(model, sources, params, facts=facts))
     repeats = [names for names in by_weights.values() if len(set(names)) > 1]
     return entries, [f"These have identical weights: {', '.join(names)}." for names in repeats]
 
@@ -102,7 +135,19 @@ def ngram_entry(job: NgramJob) -> Entry:
 def trained_entry(store: Store, job: Job, steps: list[int]) -> Entry:
     params = job.settings.key_fields() | {"stopped_early": max(steps) < job.n_steps(store)}
     sources = {step: checkpoint_source(job, step) for step in steps}
-    return Entry(job.settings.name, sources, params, job.read_history(store))
+    return Entry(job.settings.name, sources, params, job.read_history(store), training=job.key)
+
+
+def with_corpus(store: Store, corpus: CorpusPlan, entry: Entry) -> Entry:
+    """Add what a trained model's set holds, once the corpus is stored."""
+    name, sizes = entry.params["corpus"], corpus_report(store, corpus.key)["bytes"]
+    sources = []
+    if name != "wikipedia" and sizes["xlarge"]:
+        sources.append(corpus.settings.books)
+    if name in ("wikipedia", "full") and sizes["wikipedia"]:
+        sources.append(corpus.settings.wikipedia)
+    facts = {"corpus_bytes": sizes[name], "corpus_sources": list(map(str, sources))}
+    return replace(entry, facts=facts)
 
 
 def untrained_entry(job: Job) -> Entry:

@@ -14,13 +14,14 @@ from lmfmri.erp.fit import MAX_RHAT, MIN_ESS, fit_key, read_fit
 from lmfmri.erp.settings import NO_PREDICTOR, Erp
 from lmfmri.errors import InputError
 from lmfmri.report.comparison import Comparison, loo_rows
+from lmfmri.report.earlier import save_latest, with_stored
 from lmfmri.report.results import Description
 from lmfmri.store import Store
+from lmfmri.store.software import Software
 from lmfmri.sweep.ledger import Ledger
-from lmfmri.sweep.provenance import library_versions
 from lmfmri.terminal import note
 
-_LIBRARIES = ["lmfmri", "pymc", "nutpie", "arviz", "textblob"]
+_LIBRARIES = ["pymc", "nutpie", "arviz"]
 
 
 def plan_trials(erp: Erp, models: list[str]) -> Trials:
@@ -43,10 +44,12 @@ def plan_trials(erp: Erp, models: list[str]) -> Trials:
 def compare(
     runtime: Runtime,
     store: Store,
+    software: Software,
     name: str,
     erp: Erp,
     trials: Trials,
     described: list[Description],
+    corpus_keys: list[str],
     ledger: Ledger,
 ) -> Comparison:
     """Fit and store the comparison. `described` are the models among the trials' predictors."""
@@ -71,22 +74,26 @@ def compare(
             if key in errors:
                 del by_predictor[predictor]
 
+    libraries = [*_LIBRARIES, "textblob"] if trials.tagged else _LIBRARIES
+    described = [replace(d, facts=d.facts | {"corrected": erp.corrected}) for d in described]
     facts = {
         "trials": trials.describe(),
         "selection": erp.selection,
         "covariates": list(trials.covariates),
         "tagged": trials.tagged,
-        "corrected": erp.corrected,
-        "versions": library_versions(_LIBRARIES),
+        "software": software.used(libraries, designs),
         "hashes": {f"Trials, {Path(erp.trials).name}": store.fingerprint([erp.trials])},
     }
     correlations = trials.predictors.corr().to_dict()
-    comparison = Comparison(name, trials.simulated, keys, correlations, described, facts)
+    own = Comparison(name, trials.simulated, keys, correlations, described, facts, uses=corpus_keys)
+    comparison = with_stored(store, own)
     ranked = [row["predictor"] for row in loo_rows(store, comparison) if row["converged"]]
-    if best := next((predictor for predictor in ranked if predictor != NO_PREDICTOR), None):
-        subsets = _fit_subsets(runtime, store, erp, trials, best)
-        comparison = replace(comparison, best=best, subsets=subsets)
-    comparison.save(store)
+    best = next((predictor for predictor in ranked if predictor != NO_PREDICTOR), None)
+    subsets = comparison.subsets if best == comparison.best else {}
+    if best and best in trials.predictors:
+        subsets = subsets | _fit_subsets(runtime, store, erp, trials, best)
+    comparison = replace(comparison, best=best, subsets=subsets)
+    save_latest(store, comparison)
     return comparison
 
 

@@ -80,8 +80,8 @@ class Evaluation:
                     self._ledger.failures[entry.name] = self._errors[source.key]
         return [entry for entry in entries if entry.name not in self._ledger.failures]
 
-    def partition(self, brains: Brains, entries: list[Entry]) -> list[tuple[str, str, str]]:
-        """Return the two names and the key of each partition whose models have been scored."""
+    def partition(self, brains: Brains, entries: list[Entry]) -> dict[tuple[str, str], Finding]:
+        """Compute each partition whose two models have been scored, and return them by name."""
         sweep, sources = self._plan.sweep, {entry.name: entry.source for entry in entries}
         findings = {
             (a + label, b + label): brains.partition(sources[a], sources[b], design)
@@ -94,7 +94,7 @@ class Evaluation:
         with self._ledger.working(names.values(), "scoring"):
             finish(self._score(brains, [(names[p], each) for p, each in findings.items()], False))
         self._ledger.failures |= {n: self._errors[n] for n in names.values() if n in self._errors}
-        return [(*pair, f.key) for pair, f in findings.items() if names[pair] not in self._errors]
+        return {pair: f for pair, f in findings.items() if names[pair] not in self._errors}
 
     def close(self) -> None:
         if self._wave is not None:

@@ -1,9 +1,11 @@
 """Any sweep, shrunk to run on two CPU cores."""
 
+import re
 from typing import Any
 
 from lmfmri.corpus.settings import Corpus
 from lmfmri.sweep.settings import Sweep
+from lmfmri.terminal import note
 from lmfmri.training.settings import Ngram, Training
 
 _SCALE = 0.002  # 8.8 MB of books, about 2 million tokens
@@ -20,17 +22,46 @@ _FAMILIES: dict[str, dict[str, Any]] = {
 
 
 def at_laptop_size(sweep: Sweep) -> Sweep:
-    """Replace each training's size and schedule, keeping its family, depth, set and seed."""
-    models = [
-        Training(**dict(model) | _SIZE | _FAMILIES[model.family])
-        if isinstance(model, Training)
-        else model.model_copy(update={"vocabulary": _SIZE["vocabulary"]})
-        if isinstance(model, Ngram)
-        else model
-        for model in sweep.models
-    ]
+    """Replace each training's size and schedule, except for the settings that are swept."""
+    models, kept = list(sweep.models), set[str]()
+    swept = _swept([*sweep.trainings, *sweep.ngrams])
+    for index, model in enumerate(models):
+        if isinstance(model, Training | Ngram):
+            small = _small_settings(model)
+            own = {key for key in small if _is_swept(model, key, swept)}
+            if own & {"batch_size", "accumulation"}:  # one must be a multiple of the other
+                own |= {"batch_size", "accumulation"}
+            kept |= {key for key in own & small.keys() if getattr(model, key) != small[key]}
+            shrunk = {key: value for key, value in small.items() if key not in own}
+            models[index] = type(model)(**dict(model) | shrunk)
+    if kept:
+        note(f"--laptop leaves the sweep's own {', '.join(sorted(kept))}, as it is swept.")
     corpus = sweep.corpus and Corpus(
         **dict(sweep.corpus)
         | {"scale": min(_SCALE, sweep.corpus.scale), "evaluation_bytes": _EVALUATION_BYTES}
     )
     return sweep.changed(name=f"{sweep.name}-laptop", models=models, corpus=corpus)
+
+
+def _small_settings(model: Training | Ngram) -> dict[str, Any]:
+    if isinstance(model, Ngram):
+        return {"vocabulary": _SIZE["vocabulary"]}
+    return _SIZE | _FAMILIES[model.family]
+
+
+def _family(model: Training | Ngram) -> str:
+    return "ngram" if isinstance(model, Ngram) else model.family
+
+
+def _swept(models: list[Training | Ngram]) -> set[tuple[str, str]]:
+    """Return each family with each setting in which its models differ."""
+    values: dict[tuple[str, str], set[Any]] = {}
+    for model in models:
+        for key in _small_settings(model):
+            values.setdefault((_family(model), key), set()).add(getattr(model, key))
+    return {axis for axis, seen in values.items() if len(seen) > 1}
+
+
+def _is_swept(model: Training | Ngram, key: str, swept: set[tuple[str, str]]) -> bool:
+    """An axis of one value counts too, since `grid` has put it in the model's name."""
+    return (_family(model), key) in swept or bool(re.search(rf"-{key}\d", model.name))

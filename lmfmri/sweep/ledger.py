@@ -3,10 +3,10 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lmfmri.errors import InputError
+from lmfmri.errors import DamagedEntryError, InputError
 from lmfmri.store import Store
 from lmfmri.store.lease import holder
 from lmfmri.store.places import split_output
@@ -27,6 +27,7 @@ class Ledger:
         self.running: dict[str, str] = {}  # what each is doing
         self.failures: dict[str, str] = {}
         self.error: str | None = None
+        self.unfinished_since: float | None = unfinished_since(store) or time.time()
 
     def expect(self, items: Mapping[str, list[str] | None]) -> None:
         self._items |= items
@@ -48,11 +49,24 @@ class Ledger:
 
     def save(self, *, now: bool = True) -> None:
         if now or time.monotonic() - self._saved > _SAVE_SECONDS:
-            record = {"name": self._name, "items": self._items, "running": self.running}
-            self._store.write_json(
-                _LEDGER, record | {"failures": self.failures, "error": self.error}
-            )
+            record = {
+                "name": self._name,
+                "items": self._items,
+                "running": self.running,
+                "failures": self.failures,
+                "error": self.error,
+                "unfinished_since": self.unfinished_since,
+            }
+            self._store.write_json(_LEDGER, record)
             self._saved = time.monotonic()
+
+
+def unfinished_since(store: Store) -> float | None:
+    """Return when the attempts began that have not yet reached a sweep's end, if there are any."""
+    since: float | None = None
+    with suppress(DamagedEntryError):
+        since = store.read_json(_LEDGER).get("unfinished_since")
+    return since
 
 
 def show_status(out: str | Path) -> dict[str, str]:

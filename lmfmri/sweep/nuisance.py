@@ -31,5 +31,6 @@ def nuisance_design(study: Study, design: Design) -> list[list[Layer]]:
         groups = [*map(Regressors, np.hsplit(own.values, [1])), *given]
         rate, *rest = (design.matrices(run, study.tr, [group])[0] for group in groups)
         trend = np.vander(np.linspace(-1, 1, run.n_scans), 2)
-        runs.append([rate, *(z - trend @ np.linalg.lstsq(trend, z)[0] for z in rest)])
+        detrended = (z - trend @ np.linalg.lstsq(trend, z)[0] for z in rest)
+        runs.append([rate, *(z.astype(np.float32) for z in detrended)])
     return runs

@@ -77,12 +77,16 @@ class Plan:
     def is_trained(self, job: Job) -> bool:
         return not self.store.missing(map(job.checkpoint_key, self.steps(job)))
 
-
-def open_store(address: str) -> Store:
-    try:
-        return Store(address)
-    except OSError as error:
-        raise InputError(f"{address} cannot be written: {error.strerror or error}") from None
+    def corpus_keys(self) -> list[str]:
+        """Return the keys of the corpus and its tokens, once they are stored."""
+        if self.corpus is None:
+            return []
+        keys = [self.corpus.key, *self.corpus.part_keys]
+        keys += [job.pairs_key for job in self.jobs if job.settings.family == "glove"]
+        token_sets = [job.tokens for job in self.jobs] + [each.tokens for each in self.ngrams]
+        for tokens in {each.tokenizer_key: each for each in token_sets}.values():
+            keys += [tokens.tokenizer_key, tokens.count_key, *tokens.shards(self.store)]
+        return keys
 
 
 def read_inputs(sweep: Sweep) -> tuple[Study | None, Trials | None]:

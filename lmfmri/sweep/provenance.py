@@ -1,23 +1,18 @@
 """What a sweep's results have in common, recorded for the report."""
 
-from importlib.metadata import version
+from collections.abc import Mapping
 
 import numpy as np
 
-from lmfmri.corpus.splits import corpus_report
 from lmfmri.data.subjects import input_files
 from lmfmri.report.analysis import Analysis
 from lmfmri.store import make_key
-from lmfmri.sweep.brains import BLOCK_SECONDS, Brains
-
-_LIBRARIES = ["lmfmri", "torch", "transformers", "tokenizers", "numpy", "scipy", "nilearn", "ray"]
+from lmfmri.sweep.brains import BLOCK_SECONDS, Brains, Finding
 
 
-def library_versions(names: list[str]) -> dict[str, str]:
-    return {name: version(name) for name in names}
-
-
-def describe_analysis(brains: Brains, partitions: list[tuple[str, str, str]]) -> Analysis:
+def describe_analysis(
+    brains: Brains, partitions: Mapping[tuple[str, str], Finding], corpus_keys: list[str]
+) -> Analysis:
     plan, subjects, voxels = brains.plan, brains.subjects, brains.voxels
     study, sweep, store = plan.study, plan.sweep, plan.store
     designs = [design.key_fields() for design in sweep.designs]
@@ -51,21 +46,20 @@ def describe_analysis(brains: Brains, partitions: list[tuple[str, str, str]]) ->
         "designs": designs,
         "language": study.language,
         "regressors": list(study.regressors),
-        "sample": brains.sample_size,
         "block_seconds": BLOCK_SECONDS,
         "widen": plan.regression.widen,
         "alphas": plan.regression.alphas,
         "criterion": sweep.criterion,
         "components": voxels.components,
-        "corpus_bytes": corpus_report(store, corpus)["bytes"] if corpus else {},
         "notes": study.notes,
-        "versions": library_versions(_LIBRARIES),
         "hashes": hashes,
     }
     regions = {
         name: np.flatnonzero(np.isin(study.channels, inside))
         for name, inside in study.regions.items()
     }
+    uses = {*plan.subject_keys.values(), voxels.key, *voxels.uses, *corpus_keys}
+    uses.update(*map(brains.keys_used, partitions.values()))
     return Analysis(
         key,
         sweep.name,
@@ -77,5 +71,6 @@ def describe_analysis(brains: Brains, partitions: list[tuple[str, str, str]]) ->
         voxels.name,
         sweep.statistics,
         facts,
-        partitions,
+        [(*pair, finding.key) for pair, finding in partitions.items()],
+        sorted(uses),
     )

@@ -9,6 +9,7 @@ from lmfmri.errors import InputError
 from lmfmri.report.results import Result
 from lmfmri.stats.group import mean_of_known
 from lmfmri.stats.nulls import gain_p, shift_p
+from lmfmri.store.software import Software, join_versions
 from lmfmri.sweep.brains import Brains
 from lmfmri.sweep.entries import Entry, describe
 from lmfmri.sweep.plan import Scoring
@@ -18,15 +19,17 @@ _COLUMNS += ["share_lowest_alpha", "share_highest_alpha"]
 _PILE_UP = 0.5
 
 
-def make_results(brains: Brains, analysis: str, entry: Entry) -> list[Result]:
+def make_results(brains: Brains, software: Software, analysis: str, entry: Entry) -> list[Result]:
     designs = brains.plan.sweep.designs
     return [
-        _make_result(brains, analysis, replace(entry, name=entry.name + label), design)
+        _make_result(brains, software, analysis, replace(entry, name=entry.name + label), design)
         for design, label in zip(designs, design_labels(designs), strict=True)
     ]
 
 
-def _make_result(brains: Brains, analysis: str, entry: Entry, design: Design) -> Result:
+def _make_result(
+    brains: Brains, software: Software, analysis: str, entry: Entry, design: Design
+) -> Result:
     plan, store = brains.plan, brains.plan.store
     keys = {n: f.key for n, f in brains.findings(entry.source, design, final=True).items()}
     summary = store.read_arrays(keys["scores"], *_COLUMNS)
@@ -42,15 +45,25 @@ def _make_result(brains: Brains, analysis: str, entry: Entry, design: Design) ->
         | {"voxel_set": brains.voxels.name, "noise_ceiling": brains.voxels.ceilings[index]}
         for index, subject in enumerate(brains.subjects)
     ]
-    model = describe(store, plan.stimulus, entry)
+    model = describe(store, plan.stimulus, software, entry)
     for step, source in entry.sources.items() if len(entry.sources) > 1 else ():
         key = brains.findings(source, design, final=False)["scores"].key
         for name, values in store.read_arrays(key, "brain_score", "gain").items():
             model.curves.setdefault(name, []).append((step, float(mean_of_known(values))))
     if layers:
         model.curves["layer_score"] = list(enumerate(mean_of_known(layers["scores"], 1).tolist()))
+    fits = [
+        key
+        for source in entry.sources.values()
+        for finding in brains.findings(source, design, final=source is entry.source).values()
+        for key in brains.keys_used(finding)
+    ]
+    versions = software.used(_libraries(brains), [*fits, *(each.key for each in brains.subjects)])
+    facts = model.facts | {"sample": brains.sample_size}
+    facts["software"] = join_versions([model.facts["software"], versions])
+    params = entry.params | _params(brains, design)
     return Result(
-        **vars(replace(model, params=entry.params | _params(brains, design))),
+        **vars(replace(model, params=params, facts=facts, uses=sorted({*model.uses, *fits}))),
         simulated=plan.study.simulated,
         analysis=analysis,
         summaries=keys,
@@ -60,6 +73,14 @@ def _make_result(brains: Brains, analysis: str, entry: Entry, design: Design) ->
             for name, test in (("score", shift_p), ("gain", gain_p))
         },
     )
+
+
+def _libraries(brains: Brains) -> list[str]:
+    """Name those that a score depends on, whatever the model."""
+    study, names = brains.plan.study, ["torch", "numpy", "scipy", "ray"]
+    if study.resample or (study.grid.kind == "volume" and not study.masked):
+        names.append("nilearn")
+    return [*names, "wordfreq"] if brains.plan.sweep.controls.gain else names
 
 
 def _params(brains: Brains, design: Design) -> dict[str, Any]:

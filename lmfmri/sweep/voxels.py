@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.actors.reliability import predict_from_others
+from lmfmri.actors.reliability import predict_from_others, stage_keys
 from lmfmri.actors.runtime import Runtime
 from lmfmri.actors.summaries import score_in
 from lmfmri.data.subjects import Subject
@@ -32,6 +32,7 @@ class VoxelSet:
     by_fold : (folds, channels), the set that is used when each fold is the test.
     ceilings : per subject, the brain score of its prediction from the others; NaN with no others.
     components : those of the shared response model, or None if it was not used.
+    uses : the keys of the entries that it was made from.
     """
 
     key: str
@@ -39,6 +40,7 @@ class VoxelSet:
     by_fold: NDArray[np.bool_]
     ceilings: list[float]
     components: int | None
+    uses: list[str]
 
 
 def choose_voxels(runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> VoxelSet:
@@ -89,4 +91,5 @@ def choose_voxels(runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> V
         arrays = {"by_fold": by_fold, "overall": overall, "ceiling_map": ceiling_map}
         store.write_arrays(key, {**arrays, "ceilings": ceilings or [np.nan]})
     stored = store.read_arrays(key)
-    return VoxelSet(key, name, stored["by_fold"], stored["ceilings"].tolist(), components)
+    uses = [*keys, *stage_keys(subjects, components)]
+    return VoxelSet(key, name, stored["by_fold"], stored["ceilings"].tolist(), components, uses)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from lmfmri.corpus.tokenizer import END_OF_TEXT
 from lmfmri.models.vectors import VECTORS_FILE, write_vectors
-from lmfmri.store import Store, make_key
+from lmfmri.store import Store
 from lmfmri.training.cooccurrence import count_pairs, map_blocks
 from lmfmri.training.job import Job
 from lmfmri.training.loop import State
@@ -49,7 +49,7 @@ class GloveLearner:
     def from_store(cls, store: Store, job: Job, threads: int) -> GloveLearner:
         tokens, window = job.tokens, job.settings.context
         vocabulary = tokens.tokenizer(store).get_vocab()
-        key = make_key("pairs", tokens=tokens.tokenizer_key, window=window)
+        key = job.pairs_key
         if not store.has(key):
             with store.publish(key) as draft:
                 stream, separator = tokens.stream(store), vocabulary[END_OF_TEXT]

@@ -50,6 +50,11 @@ class Job:
     def state_key(self) -> str:
         return f"{self.key}/state"
 
+    @property
+    def pairs_key(self) -> str:
+        """Where GloVe's co-occurrence counts are."""
+        return make_key("pairs", tokens=self.tokens.tokenizer_key, window=self.settings.context)
+
     def checkpoint_key(self, step: int) -> str:
         return make_key("checkpoint", training=self.key, step=step)
 
