@@ -38,7 +38,8 @@ def with_stored[R: (Scoreboard, Comparison)](store: Store, new: R) -> R:
 
 def save_latest[R: (Scoreboard, Comparison)](store: Store, new: R) -> None:
     """Make these the folder's latest results, having kept any that they do not hold."""
-    latest, earlier = type(new).load_latest(store), load_earlier(store)
+    latest = type(new).load_latest(store)
+    earlier: dict[int, Any] = load_earlier(store)
     if latest and not any(_covers(each, latest) for each in [new, *earlier.values()]):
         key = earlier_key(max(earlier, default=0) + 1)
         store.write_json(key, latest.to_json())
