@@ -77,6 +77,9 @@ _Folder = Annotated[str, Argument(metavar="DIR", help="The --out folder of a swe
 _Tokens = Annotated[list[int] | None, _axis("The longest window that a model reads: 512.")]
 _Sentences = Annotated[list[int] | None, _axis("Earlier sentences that it reads: all that fit.")]
 _Pooling = Annotated[list[str] | None, _axis("Over sub-words: mean, or sum, first, last.")]
+_Positions = Annotated[
+    list[str] | None, _axis("A word's place in its window: centred takes its effect away; or raw.")
+]
 _Event = Annotated[list[str] | None, _axis("A word's time: offset, or onset.")]
 _Hrf = Annotated[list[str] | None, _axis("spm, or glover, or fir (delays of 2 to 8 s).")]
 _Trim = Annotated[list[int] | None, _axis("Scans left out at each end of each run: 0.")]
@@ -110,6 +113,7 @@ def score(
     context_tokens: _Tokens = None,
     context_sentences: _Sentences = None,
     pooling: _Pooling = None,
+    positions: _Positions = None,
     event: _Event = None,
     hrf: _Hrf = None,
     trim: _Trim = None,
@@ -128,12 +132,13 @@ def score(
     from lmfmri.sweep import design_grid
 
     axes = _given(context_tokens=context_tokens, context_sentences=context_sentences, trim=trim)
+    axes |= _given(pooling=pooling, positions=positions, event=event, hrf=hrf)
     controls = {"gain": gain, "shifts": shifts, "layers": layers, "subject_maps": subject_maps}
     api.score(
         study,
         [*model, *(name for pair in partition or [] for name in pair)],
         out,
-        designs=design_grid(**axes, **_given(pooling=pooling, event=event, hrf=hrf)),
+        designs=design_grid(**axes),
         controls=controls | {"partitions": partition or []},
         seeds=seeds,
         alphas=alpha,
@@ -155,6 +160,7 @@ def export(
     context_tokens: _Tokens = None,
     context_sentences: _Sentences = None,
     pooling: _Pooling = None,
+    positions: _Positions = None,
     event: _Event = None,
     hrf: _Hrf = None,
     trim: _Trim = None,
@@ -165,6 +171,7 @@ def export(
     from lmfmri.sweep import design_grid
 
     axes = _given(context_tokens=context_tokens, context_sentences=context_sentences, trim=trim)
+    axes |= _given(pooling=pooling, positions=positions, event=event, hrf=hrf)
     api.export(
         study,
         model,
@@ -172,7 +179,7 @@ def export(
         story=story,
         text=text,
         subjects=subject or (),
-        designs=design_grid(**axes, **_given(pooling=pooling, event=event, hrf=hrf)),
+        designs=design_grid(**axes),
         precision=precision,
         resources=_given(memory_gb=memory_gb),
     )

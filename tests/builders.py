@@ -67,7 +67,7 @@ def edit_study(path, **keys):
     path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | keys))
 
 
-def make_tiny_model(folder, kind, positions=16, **config):
+def make_tiny_model(folder, kind, positions=16, masked=False, **config):
     """Save a random two-layer model whose tokenizer splits most words and claims no limit."""
     import torch
     import transformers
@@ -75,7 +75,7 @@ def make_tiny_model(folder, kind, positions=16, **config):
     from lmfmri.corpus.tokenizer import BERT_TOKENS, END_OF_TEXT, train_tokenizer
 
     text = [" ".join(tokens) for tokens in sentences(300)] + ["hasn't, symbolize!"]
-    if kind in ("bert", "roberta", "albert"):
+    if masked or kind in ("bert", "roberta", "albert"):
         tokenizer = train_tokenizer("wordpiece", 120, lambda: text)
         special = {f"{name}_token": token for name, token in BERT_TOKENS.items()}
         loader = transformers.AutoModelForMaskedLM
@@ -83,6 +83,8 @@ def make_tiny_model(folder, kind, positions=16, **config):
         tokenizer = train_tokenizer("bpe", 320, lambda: text)
         special = {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT}
         loader = transformers.AutoModelForCausalLM
+    if kind == "t5":
+        loader = transformers.AutoModelForSeq2SeqLM
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, padding_side="left", **special
     ).save_pretrained(folder)

@@ -7,11 +7,15 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class FileServer(ThreadingHTTPServer):
-    """`files` is by path. Each reply breaks off after `limit` bytes. `log` has (path, start)."""
+    """`files` is by path. Each reply breaks off after `limit` bytes. `log` has (path, start).
+
+    `errors` has, by path, the statuses with which its next requests are answered.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.log, self.limit = {}, [], None
+        self.errors = {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -44,6 +48,9 @@ class _Handler(BaseHTTPRequestHandler):
         return f'<ListBucketResult xmlns="{namespace}">{body}</ListBucketResult>'.encode()
 
     def do_GET(self):
+        if statuses := self.server.errors.get(self.path):
+            self.send_error(statuses.pop(0))
+            return
         listing = "list-type=2" in self.path
         data = self._listing() if listing else self.server.files.get(unquote(self.path))
         if data is None:

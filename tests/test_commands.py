@@ -70,7 +70,7 @@ def test_a_script_runs_by_itself_and_a_dry_run_computes_nothing(study, tmp_path)
         ("lmfmri.sweep.driver", "torch ray mlflow transformers pymc"),
         (
             "lmfmri.encoding.ridge, lmfmri.models.transformer, lmfmri.training.neural",
-            "ray mlflow nilearn nibabel praatio rapidfuzz",
+            "ray mlflow nilearn nibabel openpyxl rapidfuzz",
         ),
     ],
 )

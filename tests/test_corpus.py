@@ -111,6 +111,18 @@ def test_copies_editions_and_the_stimulus_are_left_out(real_data, tmp_path):
     assert report["with_stimulus"] == ["anthology.txt (document 1)"]
 
 
+@pytest.mark.parametrize("n_words", [5, 12, 60])
+def test_the_stimulus_is_left_out_of_a_corpus_of_short_records(tmp_path, rng, n_words):
+    story, other = ([f"w{n}" for n in rng.integers(0, 5000, 1200)] for _ in range(2))
+    records = [
+        " ".join(w[n : n + n_words]) for w in (story, other) for n in range(0, 1200, n_words)
+    ]
+    (file := tmp_path / "a.jsonl").write_text("".join(f'{{"text": "{r}"}}\n' for r in records))
+    (part,) = plan_parts(store := Store(tmp_path / "store"), file, [" ".join(story)])
+    prepare_part(store, part, [" ".join(story)])
+    assert store.path(part.key, "text").read_text() == "".join(records[len(records) // 2 :])
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path):
     text = (simulate_corpus(tmp_path / "one", 1) / "simulated-000.txt").read_text()
 

@@ -118,6 +118,37 @@ def test_other_forms_of_a_table_read_alike(wide, tmp_path, change, options, sett
     assert other.simulated
 
 
+def by_electrode(wide, heading):
+    noise = np.random.default_rng(0).normal(0, 0.5, (3, len(wide)))
+    return pandas.concat(
+        wide.assign(**{heading: n}, N400=wide.N400 + own, P600=wide.P600 - own)
+        for n, own in enumerate(noise)
+    )
+
+
+def test_copied_rows_are_read_once_but_a_second_presentation_is_a_trial(wide, tmp_path, rng):
+    pandas.concat([wide, wide]).to_csv(path := tmp_path / "t.csv", index=False)
+    pandas.testing.assert_frame_equal(load(path).rows, load(tmp_path / "wide.csv").rows)
+    assert load(path).excluded == {"repeated row": 2 * len(wide)}
+    again = wide.assign(N400=rng.permutation(wide.N400), P600=rng.permutation(wide.P600))
+    pandas.concat([wide, again]).to_csv(path, index=False)
+    assert len(load(path).rows) == 4 * len(wide)
+
+
+def test_a_code_for_missing_is_no_amplitude_but_a_plausible_999_is_a_value(wide, tmp_path):
+    wide.loc[:2, "N400"] = -999
+    wide.assign(time_ms=np.linspace(200, 999, len(wide))).to_csv(path := tmp_path / "t.csv")
+    assert load(path, predictors=["time_ms"]).excluded == {"no amplitude": 3}
+
+
+def test_the_real_single_trials_are_read_as_they_are(real_data):
+    trials = load(real_data / "frank2015_trials/data_EEG.csv")
+    assert (len(trials.rows), len(trials.levels("item"))) == (32_033, 1_487)
+    assert (len(trials.levels("participant")), len(trials.sentences)) == (24, 205)
+    assert list(trials.covariates) == ["frequency", "length", "position", "baseline"]
+    assert "None" in " ".join(trials.sentences).split()
+
+
 def test_every_exclusion_is_counted_once(wide, tmp_path):
     wide.loc[[0, 1], "N400"], wide.loc[[1, 2], "true_surprisal"] = np.nan, np.nan
     wide.assign(Reject=wide.index == 5).to_csv(tmp_path / "t.csv", na_rep="NA")
@@ -144,6 +175,12 @@ def test_every_exclusion_is_counted_once(wide, tmp_path):
         (lambda t: t.assign(rejected="maybe"), "expected 0, 1"),
         (lambda t: t.assign(rejected=1), "Fewer than 4 items"),
         (lambda t: t[:0], "Fewer than 4 items"),
+        (
+            lambda t: t.assign(participant=["1", "01"] * (len(t) // 2) + ["1"] * (len(t) % 2)),
+            "both 1 and 01",
+        ),
+        (lambda t: by_electrode(t, "Electrode"), "a row for each electrode"),
+        (lambda t: by_electrode(t, "site"), "share most of their noise"),
     ],
 )
 def test_refusals(wide, tmp_path, change, message):

@@ -7,7 +7,7 @@ from builders import lmfmri
 
 from lmfmri import api
 from lmfmri.corpus.documents import list_files, read_documents
-from lmfmri.data.download import download
+from lmfmri.data.download import Remote, download, download_all
 from lmfmri.errors import LmfmriError
 
 
@@ -39,6 +39,16 @@ def test_a_file_that_changed_meanwhile_is_fetched_afresh(server, tmp_path, rng):
     server.files["/a"], server.limit = rng.bytes(10 * 2**16), None
     download(f"{server.url}/a", tmp_path / "a")
     assert (tmp_path / "a").read_bytes() == server.files["/a"]
+
+
+def test_a_busy_server_is_waited_for_and_a_forbidden_file_blocks_no_other(server, tmp_path):
+    names = [f"{n}.txt" for n in range(9)]
+    server.files = {f"/{name}": name.encode() for name in names}
+    server.errors = {"/0.txt": [403], "/1.txt": [429, 503]}
+    files = [Remote(f"{server.url}/{name}", name) for name in names]
+    with pytest.raises(LmfmriError, match=r"1 of a's 9 files .*0.txt is not available \(403"):
+        download_all("a", files, tmp_path, "")
+    assert sorted(file.name for file in tmp_path.iterdir()) == names[1:]
 
 
 def test_a_wrong_checksum_leaves_no_file(server, tmp_path):

@@ -43,7 +43,7 @@ def test_a_new_field_retrains_nothing():
         (Training(family="gpt2"), {"name"}),
         (Corpus(books="books"), {"books", "wikipedia"}),  # their content is in the key
         (Design(), set()),
-        (Context(), set()),
+        (Context(positions="centred"), set()),
         (Problem("design/a", 0), set()),
     ],
 )

@@ -51,6 +51,7 @@ def test_every_form_gives_the_same_features(tmp_path, rng):
         pandas.DataFrame({"Word": WORDS, "x": values[:, 0], "y": values[:, 1], "Onset": 1}),
         pandas.DataFrame({"vector": list(values)}, index=list(range(9, 0, -1))),
         pandas.DataFrame(expected, columns=["a", "b"]),
+        pandas.DataFrame({"Unnamed: 0": range(9), "vector": list(values)}),
     ]
     for table in tables:
         table.to_parquet(tmp_path / "a.PARQUET")
@@ -85,7 +86,13 @@ def test_runs_are_in_the_order_of_their_numbers_and_no_pickle_is_loaded(tmp_path
         np.save(tmp_path / f"[a]{run}.npy", np.array([{}] * 9), allow_pickle=True)
     files = find_regressors(f"{tmp_path}/[a]{{run}}.npy")
     assert [file.stem for file in files] == ["[a]9", "[a]10"]
-    with pytest.raises(InputError, match="cannot be read as numbers"):
+    with pytest.raises(InputError, match="cannot be read"):
         read(files[0])
     with pytest.raises(InputError, match="1 runs but 2 files"):
         read_runs(files, [timings_of(TOKENS)])
+
+
+def test_a_column_that_counts_the_rows_is_refused(tmp_path, rng):
+    np.savez(path := tmp_path / "a.npz", np.column_stack([rng.random(30), np.arange(30)]))
+    with pytest.raises(InputError, match="column 2 only counts the rows"):
+        read_runs([path], [timings_of(["a"] * 30)])

@@ -16,6 +16,8 @@ import xarray
 
 from lmfmri import api
 from lmfmri.report.database import local_uri, open_client
+from lmfmri.store.keys import key_of_file
+from lmfmri.sweep.script import load_sweep
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -30,16 +32,26 @@ def lab(tmp_path):
 
 
 def computed(out):
-    """When each entry was written, leaving out the records that only describe entries."""
+    """When each entry was written, leaving out those that only describe or check others."""
     files = (file for file in out.glob("store/*/**/*") if file.is_file())
     found = {file.relative_to(out / "store").as_posix(): file.stat().st_mtime_ns for file in files}
-    records = ("files/", "result/", "window/")
+    records = ("files/", "result/", "window/", "lags/", "screened/", "sketch/")
     return {name: at for name, at in found.items() if not name.startswith(records)}
 
 
 def tables():
     files = [*RESULTS.glob("*.parquet"), *RESULTS.glob("tables/*.parquet")]
-    return {f: pandas.read_parquet(f).drop(columns="checkpoint", errors="ignore") for f in files}
+    found = {f: pandas.read_parquet(f).drop(columns="checkpoint", errors="ignore") for f in files}
+    # That release also paired a model under one design with a model under the other.
+    rows = found[path := RESULTS / "tables/contrasts.parquet"]
+    alike = (rows.contrast.str.count("hrf=fir") == 0) | (rows.contrast.str.count("hrf=spm") == 0)
+    return found | {path: rows[alike].reset_index(drop=True)}
+
+
+def as_in_that_release(script):
+    """Load a sweep, with the raw positions that were then the only ones."""
+    sweep = load_sweep(Path(script))
+    return sweep.changed(designs=[dict(each) | {"positions": "raw"} for each in sweep.designs])
 
 
 def assert_tables_hold(before):
@@ -71,13 +83,26 @@ def test_its_folder_opens_whole(lab):
     }
 
 
-def test_its_sweeps_compute_nothing_again(lab):
+def test_its_sweep_trains_nothing_again_and_keeps_its_scores(lab):
+    before, entries = pandas.read_parquet(RESULTS / "scores.parquet"), computed(RESULTS)
+    api.run("brains.py", RESULTS)
+    assert entries.items() <= computed(RESULTS).items()
+    kinds = {name.partition("/")[0] for name in computed(RESULTS).keys() - entries}
+    assert kinds == {"design", "loss", "shard", "null", "summary", "earlier"}
+    earlier = pandas.read_parquet(RESULTS / "earlier/1/scores.parquet")
+    pandas.testing.assert_series_equal(earlier.brain_score, before.brain_score)
+
+
+def test_its_sweeps_compute_only_the_published_transformer_again(lab):
     before, entries = tables(), computed(RESULTS)
     assert api.clean(RESULTS, confirm=True, earlier=True, trained=True) == 0
-    api.run("brains.py", RESULTS)
+    results = api.run(as_in_that_release("brains.py"), RESULTS)
     api.run("erps.py", RESULTS)
-    assert api.clean(RESULTS, confirm=True, earlier=True, trained=True) == 0
-    assert computed(RESULTS) == entries
+    assert entries.items() <= computed(RESULTS).items()
+    new = {key_of_file(name) for name in computed(RESULTS).keys() - entries}
+    users = {result.model.split()[0] for result in results if new.intersection(result.uses)}
+    assert users == {"published"}
+    assert not [key for key in new if key.startswith(("checkpoint", "subject", "erp"))]
     assert_tables_hold(before)
     assert listed_runs()["1", "favourite"].data.tags["mlflow.note.content"] == "Use this one."
     page = (RESULTS / "report.html").read_text()
@@ -103,16 +128,20 @@ def test_its_checkpoints_load_and_score_as_they_did(lab):
     scores = pandas.read_parquet(RESULTS / "scores.parquet").dropna(subset="checkpoint")
     stored = scores[scores.model.str.contains("spm")].groupby("checkpoint").brain_score.mean()
     expected = {path[path.index("results/") :]: score for path, score in stored.items()}
-    results = api.score("study", list(expected), "again", controls={"gain": False, "shifts": 0})
+    settings = {"controls": {"gain": False, "shifts": 0}, "designs": [{"positions": "raw"}]}
+    results = api.score("study", list(expected), "again", **settings)
     assert len(expected) == 5
     assert {r.model: r.brain_score for r in results} == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_study_of_volumes_has_its_keys_and_scores(lab):
-    api.run("volumes.py", "out")
+    results = api.run(as_in_that_release("volumes.py"), "out")
     assert api.clean("out") == 0
-    keys = [key for key in computed(Path("out")) if not re.match(r"\w+/[0-9a-f]{32}-", key)]
-    assert sorted(keys) == sorted(Path("volume_keys.txt").read_text().split())
+    keys = {key for key in computed(Path("out")) if not re.match(r"\w+/[0-9a-f]{32}-", key)}
+    pinned = set(Path("volume_keys.txt").read_text().split())
+    (published,) = (result for result in results if "published" in result.model)
+    assert len(keys) == len(pinned)
+    assert {key_of_file(name) for name in keys - pinned} <= set(published.uses)
     found, expected = map(pandas.read_parquet, ["out/scores.parquet", "volume_scores.parquet"])
     columns = ["model", "subject", "brain_score", "gain", "noise_ceiling"]
     pandas.testing.assert_frame_equal(found[columns], expected[columns], rtol=0, atol=1e-3)

@@ -1,6 +1,7 @@
 """Voxel sets and the report, on real sweeps."""
 
 import shutil
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -166,6 +167,20 @@ def test_the_papers_contrasts_are_found_and_compare_like_with_like():
     weights = {"bert2": 1, "untrained:bert2": -1, "lstm2": -1, "untrained:lstm2": 1}
     assert weights in [c.weights for c in contrasts if c.kind == "interaction"]
     assert [r.model for r in comparable_group(results)] == ["bert2", "gpt22", "lstm2"]
+
+
+def test_no_contrast_pairs_two_designs():
+    models = [result("gpt2", 2), result("lstm", 2), blank("hub/gpt2", "gpt2", True)]
+    results = [
+        replace(each, model=f"{each.model} [hrf={hrf}]", params=each.params | {"hrf": hrf})
+        for each in models
+        for hrf in ("spm", "fir")
+    ]
+    assert sorted(contrast.title for contrast in find_contrasts(results, ())) == [
+        f"gpt22 [hrf={hrf}] − {other} [hrf={hrf}]"
+        for hrf in ("fir", "spm")
+        for other in ("hub/gpt2", "lstm2")
+    ]
 
 
 @pytest.mark.parametrize(

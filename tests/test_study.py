@@ -161,7 +161,7 @@ def test_a_later_slice_time_samples_the_response_later(study):
     store = Store(study.parent / "store")
     for run in (1, 2, 3):
         (study.parent / f"run{run}.csv").write_text(f"word,onset,offset\nw{run},2,2\n")
-    edit_study(study, tr=None, runs=[{"words": f"run{n}.csv", "scans": 40} for n in (1, 2, 3)])
+    edit_study(study, tr=None, skip_checks=["duration"])
 
     def response(start_time):
         for file in study.parent.glob("*.npy"):

@@ -164,3 +164,15 @@ def test_refusals(tiny_bert, books, tmp_path):
         with pytest.raises(InputError, match=message):
             api.surprisal(*arguments, **options)
     assert file.read_text() == "a b"
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_chinese_words_are_read_without_the_spaces_that_mark_them(tmp_path, corrected):
+    folder = make_tiny_model(tmp_path, "gpt2", positions=128)
+    (file := tmp_path / "in.txt").write_text("我 喜欢 小 王子 。", encoding="utf-8")
+    table = api.surprisal(file, folder, corrected=corrected)
+    assert len(table) == 5
+    assert table.surprisal.sum() == pytest.approx(Transformer(folder).loss(["我喜欢小王子。"]).nats)
+    file.write_text("我喜欢小王子。", encoding="utf-8")
+    with pytest.raises(InputError, match="Put spaces between the words"):
+        api.surprisal(file, folder)

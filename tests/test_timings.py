@@ -108,7 +108,6 @@ def test_a_lone_quotation_mark_is_a_token(tmp_path):
     ("text", "message"),
     [
         ("a,0,1\n", "no header row"),
-        ("word,onset\na,0\n", "offset or duration"),
         ("word,onset,offset\n", "no words"),
         ("word,onset,offset\na,0,1\nb,,2\n", "line 3: onset is ''"),
         ("word,onset,offset\na,0,5,1,5\n", "line 2: 5 cells"),

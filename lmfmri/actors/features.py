@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmfmri.corpus.splits import held_out_texts
+from lmfmri.data.alignment import is_unspaced
 from lmfmri.data.regressors import Regressors, read_runs
 from lmfmri.data.study import Run
 from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss, Model, normalised
-from lmfmri.models.sources import Source
+from lmfmri.models.sources import NOT_TRANSFORMERS, Source
 from lmfmri.models.surprisal import word_surprisal
 from lmfmri.store import Store, make_key
 from lmfmri.store.inputs import Inputs
-from lmfmri.store.keys import LSTM_SURPRISAL_VERSION
+from lmfmri.store.keys import LSTM_SURPRISAL_VERSION, UNSPACED_SENTENCES_VERSION
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,17 @@ class Stimulus:
 
     @cached_property
     def _sentences_key(self) -> str:
-        return make_key("story", sentences=self.sentences)
+        fields: dict[str, Any] = {"sentences": self.sentences}
+        if any(map(is_unspaced, set("".join(self.sentences)))):
+            fields["version"] = UNSPACED_SENTENCES_VERSION
+        return make_key("story", **fields)
 
     def design_key(self, source: Source, design: Design) -> str:
-        reading = design.context.key_fields() if source.path or source.checkpoint else None
-        return make_key("design", model=source.key, of=[self.key, reading, design.timing])
+        context = design.context
+        if source.family in NOT_TRANSFORMERS:  # they read no windows
+            context = replace(context, positions="raw")
+        reading = context.key_fields() if source.path or source.checkpoint else None
+        return make_key("design", **source.key_fields(), of=[self.key, reading, design.timing])
 
     def nuisance_key(self, design: Design) -> str:
         return make_key("design", nuisance=self.nuisance, of=[self.key, design.timing])
@@ -64,7 +71,7 @@ class Stimulus:
         story = [run.story.key for run in self.runs] or (self.sentences and self._sentences_key)
         texts = {"story": story, "test": self.corpus_key}
         texts = {name: of for name, of in texts.items() if of and source.reads_text}
-        return {name: make_key("loss", model=source.key, of=of) for name, of in texts.items()}
+        return {name: make_key("loss", **source.key_fields(), of=of) for name, of in texts.items()}
 
     def unknown_keys(self, source: Source) -> list[str]:
         """There is none without a study or a vocabulary."""
@@ -80,7 +87,7 @@ class Stimulus:
         fields: dict[str, Any] = {"of": self._sentences_key, "corrected": self.corrected}
         if source.family == "lstm":
             fields["version"] = LSTM_SURPRISAL_VERSION
-        return make_key("surprisal", model=source.key, **fields)
+        return make_key("surprisal", **source.key_fields(), **fields)
 
     def keys(self, source: Source) -> list[str]:
         """Everything that `extract` stores, in the order in which it does."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
-from lmfmri.data.tables import read_text
+from lmfmri.data.files import read_text
 from lmfmri.errors import InputError
 
 SUFFIXES = (".txt", ".jsonl", ".jsonl.gz", ".parquet")
@@ -81,7 +81,7 @@ def clean_document(text: str) -> str:
 
 def _plain_texts(file: Path) -> Iterator[str]:
     if file.stat().st_size <= _MAX_DOCUMENT_BYTES:
-        yield from _join_lines(read_text(file).splitlines(keepends=True))
+        yield from _join_lines(read_text(file, exact=False).splitlines(keepends=True))
         return
     with file.open(encoding="utf-8-sig") as handle:
         yield from _join_lines(iter(lambda: handle.readline(2**20), ""))

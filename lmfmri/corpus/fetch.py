@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 
-from lmfmri.data.download import NotFoundError, download
+from lmfmri.data.download import UnavailableError, download
 from lmfmri.drafts import replacing
 from lmfmri.errors import InputError, LmfmriError
 from lmfmri.terminal import note, progress
@@ -56,7 +56,7 @@ def _gutenberg(host: str, folder: Path, wanted: float, advance: Advance) -> None
     for book in sorted(books, key=lambda book: hashlib.sha256(b"%d" % book).digest()):
         if total >= wanted:
             break
-        with suppress(NotFoundError):  # some books have no plain text
+        with suppress(UnavailableError):  # some books have no plain text
             url = f"{host}/cache/epub/{book}/pg{book}.txt"
             total += download(url, folder / f"pg{book}.txt", advance)
     if not total:

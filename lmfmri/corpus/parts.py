@@ -1,10 +1,14 @@
-"""A part is a group of corpus files, cleaned by one task into stored text and an index."""
+"""A part is a group of corpus files, cleaned by one task into stored text and an index.
+
+A part whose text equals that of a stored one takes that one's key. So models are trained again only
+if the text that they would see has really changed.
+"""
 
 import hashlib
 import heapq
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,23 +18,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmfmri.corpus.documents import list_files, read_documents
-from lmfmri.data.story import PHRASE_WORDS, phrases, plain_words
+from lmfmri.corpus.stimulus import StimulusFinder
+from lmfmri.data.story import plain_words
 from lmfmri.store import Store, make_key
+from lmfmri.store.entries import checksum
 
 _PART_BYTES = 32 * 2**20
 # A long document's sketch is its sentences with the smallest hashes; editions share most of them.
 SKETCH_SIZE = 8
 _SKETCH_FROM_BYTES = 20_000
-# A document holds the stimulus if it shares this many separate phrases with it.
-_STIMULUS_PHRASES = 5
 
 INDEX = np.dtype([("start", "i8"), ("size", "i8"), ("hash", "u8"), ("sketch", "u4", SKETCH_SIZE)])
 
 
 @dataclass(frozen=True)
 class Part:
+    """Until it `is_read`, its `key` is only the likeliest. The entry `pointer` has the real one."""
+
     key: str
     files: list[Path]
+    pointer: str
+    is_read: bool
 
 
 def plan_parts(store: Store, source: Path | None, stimuli: Sequence[str]) -> list[Part]:
@@ -42,31 +50,53 @@ def plan_parts(store: Store, source: Path | None, stimuli: Sequence[str]) -> lis
             size = 0
         groups[-1].append(file)
         size += file.stat().st_size
-    return [
-        Part(make_key("documents", files=store.fingerprint(files), stimuli=stimuli), files)
-        for files in groups
-    ]
+    parts = []
+    for files in groups:
+        key = make_key("documents", files=store.fingerprint(files), stimuli=stimuli)
+        is_read = store.has(pointer := make_key("screened", documents=key))
+        parts.append(Part(store.read_json(pointer) if is_read else key, files, pointer, is_read))
+    return parts
 
 
-def prepare_part(store: Store, part: Part, stimuli: Sequence[str]) -> None:
+def stored_parts(store: Store) -> dict[str, str]:
+    """Return the checksums of each stored part's documents, by its key."""
+    keys = store.keys("documents")
+    sums = store.place.map(store.checksums, keys)
+    return {key: own["text"] + own["index"] for key, own in zip(keys, sums, strict=True)}
+
+
+def prepare_part(
+    store: Store, part: Part, stimuli: Sequence[str], stored: Mapping[str, str] | None = None
+) -> None:
     """Store the part's documents end to end, leaving out those that hold a stimulus."""
-    heard = set().union(*(phrases(plain_words(text)) for text in stimuli))
-    enough = max(1, min(_STIMULUS_PHRASES, len(heard) // (4 * PHRASE_WORDS)))
+    with store.draft() as draft:
+        _write_documents(draft, part.files, StimulusFinder(stimuli))
+        key, stored = part.key, stored or {}
+        text = checksum(draft / "text") + checksum(draft / "index")
+        if not part.is_read and stored.get(key) != text:
+            # A release that looked less closely for the stimulus may have used this key.
+            unused = make_key("documents", again=key) if key in stored else key
+            key = next((other for other in stored if stored[other] == text), unused)
+        if not store.has(key):
+            store.publish_draft(key, draft)
+    store.write_json(part.pointer, key)
+
+
+def _write_documents(folder: Path, files: list[Path], finder: StimulusFinder) -> None:
     with_stimulus = []
-    with store.publish(part.key) as draft:
-        with (draft / "text").open("wb") as out, (draft / "index").open("wb") as index:
-            for file in part.files:
-                for number, text in enumerate(read_documents(file), 1):
-                    words = plain_words(text)
-                    if len(heard & phrases(words, step=PHRASE_WORDS)) >= enough:
-                        with_stimulus.append(f"{file.name} (document {number})")
-                    elif words:
-                        digest = hashlib.sha256(" ".join(words).encode()).digest()
-                        data = text.encode(errors="replace")
-                        row = (out.tell(), len(data), int.from_bytes(digest[:8]), _sketch(text))
-                        index.write(np.array(row, INDEX).tobytes())
-                        out.write(data)
-        (draft / "with_stimulus.json").write_text(json.dumps(with_stimulus))
+    with (folder / "text").open("wb") as out, (folder / "index").open("wb") as index:
+        for file in files:
+            for number, text in enumerate(read_documents(file), 1):
+                words = plain_words(text)
+                if finder.is_in(words):
+                    with_stimulus.append(f"{file.name} (document {number})")
+                elif words:
+                    digest = hashlib.sha256(" ".join(words).encode()).digest()
+                    data = text.encode(errors="replace")
+                    row = (out.tell(), len(data), int.from_bytes(digest[:8]), _sketch(text))
+                    index.write(np.array(row, INDEX).tobytes())
+                    out.write(data)
+    (folder / "with_stimulus.json").write_text(json.dumps(with_stimulus))
 
 
 def _sketch(text: str) -> list[int]:

@@ -6,7 +6,7 @@ Either way the text holds the timed words and no others, and each token has a sp
 import re
 import unicodedata
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice, pairwise
 
 type Span = tuple[int, int]
 
@@ -17,6 +17,8 @@ _UNSPACED = re.compile(f"[{_CJK}\u3000-\u303f\uff00-\uffef]")
 _APOSTROPHES = "'’"
 _CLITICS = {"s", "t", "d", "m", "ll", "re", "ve"}
 _ELIDED = {"c", "d", "j", "l", "m", "n", "qu", "s", "t"}
+_ELIDED |= {"aujourd", "jusqu", "lorsqu", "presqu", "puisqu", "quelqu", "quoiqu"}
+_ELIDING_LANGUAGES = ("ca", "fr", "it")
 # English contractions whose apostrophe was lost when they were cut in two.
 _SPLIT_CONTRACTION = re.compile(
     r"(\w+(dn|sn)|aren|can|don|haven|mustn|weren|won) t|i m|(i|we|you|they) (d|ll|ve)"
@@ -35,7 +37,12 @@ class Aligned:
     mismatches: list[tuple[str, str]]
 
 
-def join_labels(labels: list[str]) -> Aligned:
+def is_unspaced(character: str) -> bool:
+    """Whether it is of a script that is written without spaces, such as Chinese."""
+    return bool(_UNSPACED.match(character))
+
+
+def join_labels(labels: list[str], language: str = "en") -> Aligned:
     """Write tokens out with the spacing of ordinary text."""
     parts, spans, length = [], [], 0
     holds_next, quotes = True, 0
@@ -45,14 +52,26 @@ def join_labels(labels: list[str]) -> Aligned:
         left, right = _clings(before, label, after, quote_opens=quotes % 2 == 0)
         quotes += label == '"'
         space = "" if left or holds_next else " "
-        if _SPLIT_CONTRACTION.fullmatch(f"{before} {label.casefold()}"):
+        if _lost_apostrophe(before, label.casefold(), language):
             space = "'"
         start, stop = _core(label)
         spans.append((length + len(space) + start, length + len(space) + stop))
         parts.append(space + label)
         length += len(parts[-1])
-        holds_next = right
+        elided = language in _ELIDING_LANGUAGES and label[-1] in _APOSTROPHES and label[0].isalpha()
+        holds_next = right or (elided and _starts_with_vowel(after))
     return Aligned("".join(parts), spans, [])
+
+
+def _lost_apostrophe(before: str, word: str, language: str) -> bool:
+    if language != "fr":
+        return bool(_SPLIT_CONTRACTION.fullmatch(f"{before} {word}"))
+    is_inversion = before == "t" and word in ("il", "elle", "on")  # as in a-t-il
+    return before in _ELIDED and _starts_with_vowel(word) and not is_inversion
+
+
+def _starts_with_vowel(word: str) -> bool:
+    return _letters(word).startswith((*"aeiouyhœæ",))
 
 
 def _clings(before: str, label: str, after: str, *, quote_opens: bool) -> tuple[bool, bool]:
@@ -84,6 +103,21 @@ def _core(label: str) -> Span:
 def _letters(text: str) -> str:
     """One plain lower-case character for each character, so that positions carry over."""
     return "".join(unicodedata.normalize("NFD", char.lower())[0] for char in text)
+
+
+def unspoken_words(labels: list[str], transcript: str) -> dict[int, list[str]]:
+    """Return the transcript's words that lie between two matched labels, by the later's index."""
+    transcript = " ".join(unicodedata.normalize("NFC", transcript).split())
+    pieces = [match.span() for match in _PIECE.finditer(transcript)]
+    places = [index for index, label in enumerate(labels) if _PIECE.search(label)]
+    slots = _match_words([labels[index] for index in places], pieces, transcript)
+    edges: list[Span | None] = [(0, 0), *slots, (len(transcript), len(transcript))]
+    found = {}
+    for index, (before, after) in zip([*places, len(labels)], pairwise(edges), strict=True):
+        if before and after:
+            chunks = transcript[before[1] : after[0]].split()
+            found[index] = [chunk[slice(*_core(chunk))] for chunk in chunks if _PIECE.search(chunk)]
+    return found
 
 
 def align_transcript(labels: list[str], transcript: str) -> Aligned:
@@ -140,7 +174,21 @@ def _without_words(between: str, *, first: bool) -> str:
 
 
 def _match_words(words: list[str], pieces: list[Span], transcript: str) -> list[Span | None]:
-    """Find each word's span in the transcript, where it has the same letters."""
+    """Find each word's span in the transcript, where it has the same letters.
+
+    A Chinese word is matched character by character, since that is how the transcript is cut.
+    """
+    units = [_PIECE.findall(word) if _UNSPACED.search(word) else [word] for word in words]
+    found = iter(_match_units([unit for each in units for unit in each], pieces, transcript))
+    slots: list[Span | None] = []
+    for each in units:
+        own = [span for span in islice(found, len(each)) if span]
+        skips = any(_PIECE.search(transcript, a[1], b[0]) for a, b in pairwise(own))
+        slots.append((own[0][0], own[-1][1]) if len(own) == len(each) and not skips else None)
+    return slots
+
+
+def _match_units(words: list[str], pieces: list[Span], transcript: str) -> list[Span | None]:
     from rapidfuzz.distance import Indel
 
     written = [_letters(transcript[start:stop]) for start, stop in pieces]

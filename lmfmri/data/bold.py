@@ -1,21 +1,21 @@
-"""BOLD files and masks: NIfTI, GIFTI, CIFTI and plain matrices."""
+"""BOLD files and masks: NIfTI, FreeSurfer, GIFTI, CIFTI and plain matrices."""
 
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from xml.parsers.expat import ExpatError
 
 import nibabel
 import numpy as np
-from nibabel.filebasedimages import ImageFileError
 from numpy.typing import NDArray
 
+from lmfmri.data.files import kind_of, reading
 from lmfmri.data.grid import Grid, cifti_grid
-from lmfmri.data.matrices import read_matrix
+from lmfmri.data.matrices import ARRAY_READERS, read_matrix
 from lmfmri.data.resampling import read_resampled, resample_labels
 from lmfmri.errors import InputError
+
+_IMAGES = (".nii", ".mgz", ".mgh")
+_SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6, "unknown": 1.0}
+_LEAST_VERTICES = 600
 
 
 def companions(path: Path) -> list[Path]:
@@ -26,20 +26,42 @@ def companions(path: Path) -> list[Path]:
 
 def inspect_bold(path: Path) -> tuple[int, Grid]:
     """Return a file's number of scans and its grid, from the header where it has one."""
-    with _reading(path):
+    with reading(path):
         series, grid = _open(path)
         if grid.kind != "volume":
             return series.shape[0], grid
     if series.ndim != 4:
         raise InputError(f"{path} has shape {series.shape}; BOLD must be a 4D image.")
-    return series.shape[3], grid
+    return int(series.shape[3]), grid
+
+
+def header_tr(path: Path) -> float | None:
+    """Return the TR in an image's header, unless it is 0 or 1, which programs write for none."""
+    if kind_of(path) not in _IMAGES:
+        return None
+    with reading(path):
+        image: Any = nibabel.load(path)
+    if isinstance(image, nibabel.Cifti2Image):
+        step, scale = getattr(image.header.get_axis(0), "step", 0), 1.0
+    elif isinstance(image, nibabel.MGHImage):
+        step, scale = image.header["tr"], 1e-3
+    else:
+        step, scale = image.header["pixdim"][4], _SECONDS.get(image.header.get_xyzt_units()[1], 0)
+    seconds = float(step) * scale
+    if step in (0, 1) or not seconds > 0:
+        return None
+    return seconds / 1000 if seconds > 100 else seconds  # milliseconds, under a wrong unit
+
+
+def is_text_matrix(path: Path) -> bool:
+    return kind_of(path) not in (*_IMAGES, ".gii", *ARRAY_READERS)
 
 
 def read_bold(
     path: Path, channels: NDArray[np.int64], target: Grid | None = None, n_scans: int | None = None
 ) -> NDArray[Any]:
     """Return the first `n_scans` x `channels`. A volume that is not on `target` is resampled."""
-    with _reading(path):
+    with reading(path):
         series, grid = _open(path)
         if grid.kind != "volume":
             return np.asarray(series[:n_scans])[:, channels]
@@ -55,7 +77,7 @@ def read_labels(path: Path, target: Grid | None = None) -> tuple[NDArray[np.int6
 
     A volume is moved onto `target`, if that is given, by nearest neighbour.
     """
-    with _reading(path):
+    with reading(path):
         series, grid = _open(path)
         values = np.nan_to_num(np.asarray(series))
     if grid.kind == "matrix":
@@ -80,12 +102,18 @@ def _open(path: Path) -> tuple[Any, Grid]:
         sides = [np.atleast_2d(_gifti_series(file)) for file in companions(path)]
         letters = "LR" if sides[1:] else next((s for s in "LR" if f"hemi-{s}" in path.name), "?")
         return np.hstack(sides), Grid("gifti", tuple(s.shape[1] for s in sides), layout=letters)
-    if not path.name.lower().endswith((".nii", ".nii.gz")):
+    if kind_of(path) not in _IMAGES:
         matrix, headings = read_matrix(path)
         return matrix, Grid("matrix", matrix.shape[1:], layout="\n".join(headings))
     image: Any = nibabel.load(path, keep_file_open=True)
     if not isinstance(image, nibabel.Cifti2Image):
-        return image.dataobj, Grid("volume", image.shape[:3], image.affine)
+        shape = tuple(map(int, image.shape))
+        if shape[1:3] == (1, 1) and shape[0] >= _LEAST_VERTICES:  # FreeSurfer's form of a surface
+            return np.asarray(image.dataobj).reshape(shape[0], -1).T, Grid("matrix", shape[:1])
+        series = image.dataobj
+        if len(shape) == 5 and shape[3] == 1:  # AFNI puts time fifth
+            series = series.reshape((*shape[:3], shape[4]))
+        return series, Grid("volume", shape[:3], image.affine)
     models = image.header.get_axis(1)
     if not isinstance(models, nibabel.cifti2.BrainModelAxis):  # parcels
         return image.get_fdata(dtype=np.float32), Grid("matrix", image.shape[1:])
@@ -96,13 +124,3 @@ def _gifti_series(path: Path) -> NDArray[Any]:
     """Return (scans, vertices), whether the file has an array per scan or one for all."""
     image: Any = nibabel.load(path)
     return np.column_stack([array.data for array in image.darrays]).T
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, EOFError, ValueError, zlib.error, ExpatError, ImageFileError) as error:
-        raise InputError(f"{path} cannot be read: {error}") from None

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from lmfmri.errors import InputError, LmfmriError
 from lmfmri.terminal import note, progress
@@ -21,10 +23,21 @@ _ATTEMPTS = 4
 _CONNECTIONS = 4
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "lmfmri"}
 _TIMEOUT_SECONDS = 60
+# A busy server is asked again after 0, 2, 4, 8, 16 and 32 s, or when it says.
+_BACK_OFF = Retry(
+    total=6,
+    connect=0,
+    read=0,
+    status_forcelist=(429, 500, 502, 503, 504),
+    backoff_factor=1,
+    raise_on_status=False,
+)
+_UNAVAILABLE = (401, 403, 404, 410, 451)
+_MAX_NAMED = 5
 
 
-class NotFoundError(LmfmriError):
-    """The server has no such file."""
+class UnavailableError(LmfmriError):
+    """The server has no such file, or will not give it."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +54,7 @@ def list_bucket(bucket: str, root: str, prefix: str) -> list[Remote]:
     """List a public S3 bucket under `root + prefix`, naming files from `root`."""
     files, query = [], {"list-type": "2", "prefix": root + prefix}
     while True:
-        with _reporting(bucket):
-            reply = requests.get(bucket, query, headers=_HEADERS, timeout=_TIMEOUT_SECONDS)
+        with _reporting(bucket), _request("GET", bucket, params=query) as reply:
             reply.raise_for_status()
             page = ElementTree.fromstring(reply.content)
         for item in page.iterfind("{*}Contents"):
@@ -56,7 +68,10 @@ def list_bucket(bucket: str, root: str, prefix: str) -> list[Remote]:
 
 
 def download_all(title: str, files: list[Remote], folder: Path, licence: str) -> None:
-    """State size and licence, then fetch the files that `folder` lacks."""
+    """State size and licence, then fetch the files that `folder` lacks.
+
+    Files that the server refuses are named in an error at the end, once the others are there.
+    """
     missing = [file for file in files if not (folder / file.name).exists()]
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         size = sum(pool.map(_size, missing))
@@ -68,10 +83,21 @@ def download_all(title: str, files: list[Remote], folder: Path, licence: str) ->
         if size > (free := shutil.disk_usage(folder).free):
             raise InputError(f"{folder} has only {free / 1e6:,.0f} MB free.")
         with progress(f"Fetching {title}", size) as advance:
+            jobs = [pool.submit(download, f.url, folder / f.name, advance, f.md5) for f in missing]
+            refused = []
             try:
-                list(pool.map(lambda f: download(f.url, folder / f.name, advance, f.md5), missing))
+                for job in jobs:
+                    try:
+                        job.result()
+                    except UnavailableError as error:
+                        refused.append(str(error))
             finally:
                 pool.shutdown(cancel_futures=True)
+    if refused:
+        raise UnavailableError(
+            f"{len(refused)} of {title}'s {len(files)} files could not be fetched, and the others "
+            f"are in {folder}. {' '.join(refused[:_MAX_NAMED])}"
+        )
 
 
 def download(
@@ -91,8 +117,9 @@ def download(
             try:
                 _continue(url, partial, advance)
                 break
-            except requests.RequestException:
-                if attempt == _ATTEMPTS:
+            except requests.RequestException as error:
+                # A server's own error has been waited for already.
+                if attempt == _ATTEMPTS or isinstance(error, requests.HTTPError):
                     raise
     with partial.open("rb") as handle:
         wrong = md5 is not None and hashlib.file_digest(handle, "md5").hexdigest() != md5
@@ -105,12 +132,18 @@ def download(
 def _size(file: Remote) -> int:
     if file.size is not None:
         return file.size
-    with _reporting(file.url):
-        reply = requests.head(
-            file.url, headers=_HEADERS, timeout=_TIMEOUT_SECONDS, allow_redirects=True
-        )
-        reply.raise_for_status()
-    return int(reply.headers.get("Content-Length", 0))
+    with _reporting(file.url), _request("HEAD", file.url) as reply:
+        return int(reply.headers.get("Content-Length", 0)) if reply.ok else 0
+
+
+@contextmanager
+def _request(method: str, url: str, **options: Any) -> Iterator[requests.Response]:
+    with requests.Session() as session:
+        session.headers.update(_HEADERS)
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=_BACK_OFF))
+        with session.request(method, url, timeout=_TIMEOUT_SECONDS, **options) as reply:
+            yield reply
 
 
 @contextmanager
@@ -127,14 +160,17 @@ def _reporting(url: str) -> Iterator[None]:
 def _continue(url: str, partial: Path, advance: Callable[[float], None]) -> None:
     """Append to a partial file, or start again if the server's file is no longer the same."""
     version = partial.with_suffix(".version")
-    headers = dict(_HEADERS)
+    headers: dict[str, str] = {}
     if partial.exists() and version.exists() and (known := version.read_text()):
         headers |= {"Range": f"bytes={partial.stat().st_size}-", "If-Range": known}
-    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
-        if reply.status_code == HTTPStatus.NOT_FOUND:
-            raise NotFoundError(f"{url} does not exist.")
+    with _request("GET", url, headers=headers, stream=True) as reply:
+        if reply.status_code in _UNAVAILABLE:
+            cause = HTTPStatus(reply.status_code).phrase.lower()
+            raise UnavailableError(f"{url} is not available ({reply.status_code}, {cause}).")
         if reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             partial.unlink()
+            _continue(url, partial, advance)
+            return
         reply.raise_for_status()
         with partial.open("ab" if reply.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as out:
             version.write_text(reply.headers.get("ETag") or reply.headers.get("Last-Modified", ""))

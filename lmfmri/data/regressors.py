@@ -1,4 +1,4 @@
-"""The user's own features of one run, from Parquet or `.npy`: a row per word, or per time."""
+"""The user's own features of one run, from Parquet or an array: a row per word, or per time."""
 
 import glob
 import re
@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.matrices import read_array
+from lmfmri.data.files import kind_of, reading
+from lmfmri.data.matrices import ARRAY_READERS, read_array
 from lmfmri.data.story import plain_words
+from lmfmri.data.tables import is_index_heading
 from lmfmri.data.timings import Timings
 from lmfmri.errors import InputError
 
 MAX_VALUES = 10**9
-_NOT_FEATURES = {"word", "time", "onset", "offset", "duration", "__index_level_0__"}
+_NOT_FEATURES = {"word", "time", "onset", "offset", "duration"}
 # Beyond this many times the words' span, the times are hardly seconds of this run.
 _MAX_SPAN_RATIO = 3
+_LEAST_COUNTED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Regressors:
 
 
 def times_file(path: Path) -> Path:
-    """Where the times of an `.npy` file's rows are, if it has any."""
+    """Where the times of an array file's rows are, if it has any."""
     return path.with_name(f"{path.stem}_times.npy")
 
 
@@ -48,7 +51,8 @@ def find_regressors(pattern: str) -> list[Path]:
 
 def read_runs(files: Sequence[Path], timings: Sequence[Timings]) -> list[Regressors]:
     """Read one file for each run. Files of times among them are passed over."""
-    files = [file for file in files if file not in set(map(times_file, files))]
+    of_times = set(map(times_file, files))
+    files = [file for file in files if file not in of_times]
     if len(files) != len(timings):
         raise InputError(
             f"There are {len(timings)} runs but {len(files)} files like {files[0]}. Give a file "
@@ -62,15 +66,11 @@ def read_runs(files: Sequence[Path], timings: Sequence[Timings]) -> list[Regress
 
 
 def _read_regressors(path: Path, timings: Timings) -> Regressors:
-    if path.suffix.lower() not in (".parquet", ".npy"):
-        raise InputError(f"{path}: features must be saved as .parquet or .npy.")
-    try:
-        read = _read_parquet if path.suffix.lower() == ".parquet" else _read_npy
+    if kind_of(path) not in (kinds := [".parquet", *ARRAY_READERS]):
+        raise InputError(f"{path}: features must be saved as one of {', '.join(kinds)}.")
+    read = _read_parquet if kind_of(path) == ".parquet" else _read_array
+    with reading(path):
         columns, times, words = read(path)
-    except (ValueError, EOFError) as error:  # pyarrow's errors are ValueErrors too
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{path} cannot be read as numbers: {error}") from None
     if not columns:
         raise InputError(f"{path} has no column of features.")
     _check_size(path, sum(column.size for column in columns.values()))
@@ -78,6 +78,7 @@ def _read_regressors(path: Path, timings: Timings) -> Regressors:
         for row in np.flatnonzero(~np.isfinite(column).all(axis=1))[:1]:
             raise InputError(f"{path}, row {row + 1}: {name} is missing or not finite.")
     values = np.hstack(list(columns.values()), dtype=np.float32)
+    _refuse_row_numbers(path, columns)
     if times is None:
         return Regressors(_by_token(path, values, words, timings), None, tuple(columns))
     end = float(timings.offsets.max())
@@ -94,9 +95,12 @@ def _read_regressors(path: Path, timings: Timings) -> Regressors:
 _Columns = tuple[dict[str, NDArray[Any]], NDArray[np.float64] | None, list[str] | None]
 
 
-def _read_npy(path: Path) -> _Columns:
-    times = read_array(times_file(path)).ravel() if times_file(path).exists() else None
-    return {"a value": read_array(path)}, times if times is None else np.float64(1) * times, None
+def _read_array(path: Path) -> _Columns:
+    _check_size(path, (values := read_array(path)).size)
+    columns = {"a value": np.asarray(values)}
+    if not times_file(path).exists():
+        return columns, None, None
+    return columns, read_array(times_file(path)).ravel().astype(np.float64), None
 
 
 def _read_parquet(path: Path) -> _Columns:
@@ -118,10 +122,24 @@ def _read_parquet(path: Path) -> _Columns:
             raise InputError(f"{path}: the column {name} does not hold numbers alone.") from None
 
     return (
-        {name: numbers(name) for name in named if name not in _NOT_FEATURES},
+        {n: numbers(n) for n in named if n not in _NOT_FEATURES and not is_index_heading(n)},
         numbers("time").ravel() if "time" in named else None,
         [str(word) for word in named["word"].to_pylist()] if "word" in named else None,
     )
+
+
+def _refuse_row_numbers(path: Path, columns: dict[str, NDArray[Any]]) -> None:
+    """Beside other features, a count of the rows would swamp them. Alone, it is what was meant."""
+    if sum(column.shape[1] for column in columns.values()) < 2:
+        return
+    for name, column in columns.items():
+        counts = (column[1:] == column[:-1] + 1).all(axis=0)
+        if len(column) >= _LEAST_COUNTED_ROWS and counts.any():
+            which = name if column.shape[1] == 1 else counts.argmax() + 1
+            raise InputError(
+                f"{path}: the column {which} only counts the rows, as an index does. Leave it out "
+                "or, if a word's number is meant as a feature, scale it like the others."
+            )
 
 
 def _check_size(path: Path, n_values: int) -> None:

@@ -1,11 +1,16 @@
 """When scans were taken, from the study file and the sidecars, which must agree."""
 
 import math
+import statistics
 from pathlib import Path
 from typing import Any
 
+from lmfmri.data.bold import header_tr
+from lmfmri.data.study_checks import overrule
 from lmfmri.data.study_file import StudyFile
 from lmfmri.errors import InputError
+
+_JITTER_SHARE = 0.05  # of the TR, by which one protocol's slice times may differ
 
 
 def repetition_time(path: Path, entry: StudyFile, metadata: dict[Path, dict[str, Any]]) -> float:
@@ -17,12 +22,20 @@ def repetition_time(path: Path, entry: StudyFile, metadata: dict[Path, dict[str,
         raise InputError(f"{path} needs `tr:` in seconds, since no sidecar gives RepetitionTime.")
     if not 0.01 <= tr <= 20:
         raise InputError(f"{path}: a TR of {tr:g} is not plausible. Give it in seconds.")
+    # A sidecar is the authority. Without one, nothing else would show a slip in `tr:`.
+    for file in metadata if not recorded and "header_tr" not in entry.skip_checks else ():
+        if (own := header_tr(file)) and not math.isclose(own, tr, rel_tol=2e-3):
+            raise InputError(
+                f"{path} gives tr: {tr:g}, but the header of {file} gives {own:g} s. "
+                f"{overrule('header_tr')}"
+            )
     return tr
 
 
 def start_time(metadata: dict[Path, dict[str, Any]], tr: float) -> float:
     """Return the time within its TR at which one run's scans sample the brain."""
-    return _agreed("StartTime", {f: _own_start(f, each, tr) for f, each in metadata.items()}) or 0
+    starts = {file: _own_start(file, each, tr) for file, each in metadata.items()}
+    return _agreed("StartTime", starts, _JITTER_SHARE * tr) or 0
 
 
 def _own_start(file: Path, metadata: dict[str, Any], tr: float) -> Any:
@@ -35,15 +48,19 @@ def _own_start(file: Path, metadata: dict[str, Any], tr: float) -> Any:
     return metadata.get("StartTime", tr / 2 if corrected else 0)
 
 
-def _agreed(key: str, given: dict[Path, Any]) -> float | None:
-    """Return the number that sidecars give, if all that give one agree."""
+def _agreed(key: str, given: dict[Path, Any], within: float = 0) -> float | None:
+    """Return the number that sidecars give, or the median, if all that give one agree."""
     values: dict[float, Path] = {}
     for file, value in given.items():
         if value is not None and not (isinstance(value, int | float) and math.isfinite(value)):
             raise InputError(f"The sidecar of {file} gives {key} as {value!r}, not as a number.")
         if value is not None:
             values[round(value, 4)] = file
-    if len(values) > 1:
-        (a, first), (b, second) = list(values.items())[:2]
-        raise InputError(f"{key} is {a:g} for {first} but {b:g} for {second}. They must agree.")
-    return next(iter(values), None)
+    if not values:
+        return None
+    if max(values) - min(values) > within:
+        a, b = (value for value in values if value in (min(values), max(values)))
+        raise InputError(
+            f"{key} is {a:g} for {values[a]} but {b:g} for {values[b]}. They must agree."
+        )
+    return statistics.median(values)

@@ -7,24 +7,41 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from lmfmri.data.tables import read_text
+from lmfmri.data.alignment import is_unspaced
+from lmfmri.data.files import kind_of, read_text
+from lmfmri.data.tables import ROW_READERS
 from lmfmri.errors import InputError
 from lmfmri.outputs import Outputs, open_outputs
 
 # What a spreadsheet would compute. A number or a run of dashes is safe.
 _FORMULA = re.compile(r"(?![+-][\d.,]*$|-+$)(?=[=+@-].)")
+_MAX_WORD_CHARACTERS = 12  # in a script that is written without spaces
 
 
 def read_sentences(path: Path) -> list[str]:
     """Return the lines that are not blank."""
     if not path.is_file():
         raise InputError(f"The sentence file {path} does not exist.")
-    if path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+    if kind_of(path) in (".csv", ".tsv", *ROW_READERS):
         raise InputError(f"{path} is a table. Give a text file with one sentence on each line.")
     sentences = [line for line in read_text(path).split("\n") if line.split()]
     if not sentences:
         raise InputError(f"{path} holds no sentences.")
+    check_segmented(path, sentences)
     return sentences
+
+
+def check_segmented(path: Path, sentences: list[str]) -> None:
+    """Refuse Chinese or Japanese as it is written, in which a whole clause would be one word."""
+    for sentence in sentences:
+        words = [word for word in sentence.split() if not word.isascii()]
+        lengths = [sum(is_unspaced(c) and c.isalpha() for c in word) for word in words]
+        is_one_piece = len(sentence.split()) == 1 and sentence.strip()[-1] in "。！？"
+        if max(lengths, default=0) > (2 if is_one_piece else _MAX_WORD_CHARACTERS):
+            raise InputError(
+                f"{path}: {sentence[:30]!r} is not segmented into words. Put spaces between the "
+                "words. A model then reads the sentence without them."
+            )
 
 
 def check_output(path: Path) -> None:

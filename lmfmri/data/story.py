@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.alignment import Aligned, align_transcript, join_labels
-from lmfmri.data.tables import read_text
-from lmfmri.data.timings import Timings
+from lmfmri.data.alignment import Aligned, align_transcript, join_labels, unspoken_words
+from lmfmri.data.files import read_text
+from lmfmri.data.timings import Timings, mostly_capitals
 from lmfmri.errors import InputError
 from lmfmri.store import make_key
 
@@ -57,18 +57,25 @@ class Story:
 
 
 def make_story(
-    timings: Timings, transcript: Path | None = None, *, lowercase: bool = False
+    timings: Timings,
+    transcript: Path | None = None,
+    *,
+    lowercase: bool = False,
+    language: str = "en",
 ) -> Story:
     """Build the text from the transcript if there is one, else from the labels."""
-    labels = timings.labels
-    # Aligners often write everything in capitals, which no model was trained on.
-    if lowercase or "".join(labels).isupper():
-        labels = [label.lower() for label in labels]
+    # Aligners often write in capitals, which no model was trained on.
+    lower_labels = lowercase or mostly_capitals(timings.labels)
+    text = read_text(transcript) if transcript else ""
+    if lowercase or mostly_capitals(text.split()):
+        text = text.lower()
+    if transcript and timings.unknown:
+        timings = _name_unknown(timings, text)
+    labels = [label.lower() for label in timings.labels] if lower_labels else timings.labels
     if transcript is None:
-        aligned = join_labels(labels)
+        aligned = join_labels(labels, language)
     else:
-        text = read_text(transcript)
-        aligned = align_transcript(labels, text.lower() if lowercase or text.isupper() else text)
+        aligned = align_transcript(labels, text)
         _check_match(aligned, transcript, int(timings.is_word.sum()))
 
     spans = np.array(aligned.spans, dtype=np.int64)
@@ -80,6 +87,27 @@ def make_story(
         ends += spans[words[1:] - 1, 1][silences >= SENTENCE_PAUSE_SECONDS].tolist()
     sentence_ends = np.unique([*ends, len(aligned.text)])
     return Story(aligned.text, spans, timings, sentence_ends, punctuated, aligned.mismatches)
+
+
+def _name_unknown(timings: Timings, transcript: str) -> Timings:
+    """Give each interval of an unknown word the transcript's word at that place, if it has one."""
+    spare, words = unspoken_words(timings.labels, transcript), np.flatnonzero(timings.is_word)
+    following = np.append(words, len(timings.labels))
+    labels, onsets, offsets = (
+        list(timings.labels),
+        timings.onsets.tolist(),
+        timings.offsets.tolist(),
+    )
+    n_added, left = 0, []
+    for index, onset, offset in timings.unknown:
+        if candidates := spare.get(int(following[words.searchsorted(index)])):
+            labels.insert(index + n_added, candidates.pop(0))
+            onsets.insert(index + n_added, onset)
+            offsets.insert(index + n_added, offset)
+            n_added += 1
+        else:
+            left.append((index + n_added, onset, offset))
+    return Timings(labels, np.array(onsets), np.array(offsets), tuple(left), timings.notes)
 
 
 def _check_match(aligned: Aligned, transcript: Path, n_words: int) -> None:

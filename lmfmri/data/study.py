@@ -3,28 +3,33 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from itertools import combinations
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.bids import confounds_file, read_confounds, sidecar
-from lmfmri.data.bold import inspect_bold, read_labels
+from lmfmri.data import study_checks as checks
+from lmfmri.data.bids import Inheritance
+from lmfmri.data.bold import inspect_bold, read_bold, read_labels
+from lmfmri.data.confounds import read_confounds
 from lmfmri.data.grid import Grid
 from lmfmri.data.regressors import Regressors, find_regressors, read_runs
 from lmfmri.data.resampling import grid_at
 from lmfmri.data.scan_times import repetition_time, start_time
-from lmfmri.data.story import SENTENCE_PAUSE_SECONDS, Story, make_story, phrases, plain_words
-from lmfmri.data.study_file import RunEntry, StudyFile, find_bold, locate, read_study_file
+from lmfmri.data.story import SENTENCE_PAUSE_SECONDS, Story, make_story
+from lmfmri.data.study_file import (
+    RunEntry,
+    StudyFile,
+    find_bold,
+    find_confounds,
+    locate,
+    read_study_file,
+)
 from lmfmri.data.timings import read_timings
 from lmfmri.errors import InputError
 
 MIN_FOLD_SCANS = 10
-# Runs are often trimmed by a few scans, or go on after the story. Beyond these margins a wrong
-# file, TR or unit of time is the likelier cause.
-_MAX_UNSCANNED_SECONDS = 30.0
-_MAX_SILENT_SECONDS, _MAX_SILENT_SHARE = 60.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,9 @@ class Fold:
     start: int
     stop: int
 
+    def __str__(self) -> str:
+        return f"Run {self.run + 1}, scans {self.start} to {self.stop}"
+
     def kept(self, n_scans: int, trim: int) -> slice:
         """Return this fold's scans that are not within `trim` of an end of the run."""
         return slice(max(self.start, trim), min(self.stop, n_scans - trim))
@@ -54,7 +62,8 @@ class Study:
     """`channels` are the indices into `grid` that are analysed; `notes` are for the user.
 
     `regions` are positions in `grid`. `masked` says whether the study file chose the channels.
-    `regressors` are the user's own nuisance regressors, by name and run.
+    `regressors` are the user's own nuisance regressors, by name and run. `confounds` names the
+    columns of each subject's `confound_files`; with no names, all are used.
     """
 
     path: Path
@@ -72,6 +81,7 @@ class Study:
     notes: list[str]
     language: str
     regressors: dict[str, list[Regressors]]
+    confound_files: dict[str, list[Path]]
 
 
 def load_study(path: Path) -> Study:
@@ -80,32 +90,57 @@ def load_study(path: Path) -> Study:
     entry = read_study_file(path)
     for run_entry in entry.runs:
         locate(path, run_entry.words)
-    bold, run_entries = find_bold(path, entry)
+    found = find_bold(path, entry)
+    bold = {subject: list(files.values()) for subject, files in found.by_subject.items()}
+    run_entries, skipped = found.runs, entry.skip_checks
     stories = [_read_story(path, entry, run) for run in run_entries]
-    _refuse_repeated_stories(path, stories)
+    checks.check_runs_differ(path, stories)
     headers = {file: inspect_bold(file) for files in bold.values() for file in files}
     grid, channels = _common_grid(path, entry, {file: grid for file, (_, grid) in headers.items()})
-    metadata = {file: sidecar(file) for file in headers}
+    inheritance = Inheritance()
+    metadata = {file: inheritance.sidecar(file) for file in headers}
     tr = repetition_time(path, entry, metadata)
-    for file, (n_scans, _) in headers.items() if entry.confounds else []:
-        read_confounds(confounds_file(file), entry.confounds, n_scans)
+    confounds = () if isinstance(entry.confounds, str) else entry.confounds
+    confound_files = find_confounds(path, entry, found.by_subject)
+    n_rows = {
+        table: headers[file][0]
+        for subject, tables in confound_files.items()
+        for file, table in zip(bold[subject], tables, strict=True)
+    }
+    _check_confounds(path, confounds, n_rows)
+    for file, (n_scans, own) in headers.items():
+        # Any other shape would fail the check of its duration if it were transposed.
+        is_square = own.kind == "matrix" and n_scans / 2 < own.size < 2 * n_scans
+        if is_square and not own.headings and "orientation" not in skipped:
+            checks.check_orientation(file, read_bold(file, np.arange(own.size)))
 
-    runs, notes = [], []
+    runs, notes = [], list(found.notes)
     for index, (run_entry, story) in enumerate(zip(run_entries, stories, strict=True)):
         files = {subject: files[index] for subject, files in bold.items()}
         name = f"Run {index + 1} ({run_entry.words})"
         lengths = {subject: headers[file][0] for subject, file in files.items()}
         delay = start_time({file: metadata[file] for file in files.values()}, tr)
         run = Run(story, _common_length(name, run_entry, lengths), run_entry.first_scan_at + delay)
-        notes += _check_duration(name, run, tr, trusted=run_entry.scans is not None)
-        notes += _describe_mismatches(name, story)
+        if "duration" not in skipped:
+            recorded = min(lengths.values())
+            checks.check_duration(name, story, run.first_scan_at, tr, run.n_scans, recorded)
+        notes += [f"{name}: {text}" for text in _describe_story(story)]
         runs.append(run)
+    if "run_numbers" not in skipped:
+        names = {subject: list(files) for subject, files in found.by_subject.items()}
+        # Where `scans` trims the runs, their lengths say nothing of which story they are.
+        checks.check_run_numbers(
+            names, [0 if e.scans else r.n_scans for e, r in zip(run_entries, runs, strict=True)]
+        )
     if not all(story.punctuated for story in stories):
         notes.append(
             f"The words have no punctuation, so a pause of {SENTENCE_PAUSE_SECONDS} s ends a "
             "sentence. Give a run its `text:` to use real sentences."
         )
     folds = _cut_folds(entry, runs, tr)
+    if "repeats" not in skipped:
+        heard = [_tokens_heard(runs[fold.run], fold, tr) for fold in folds]
+        checks.check_folds_differ(list(map(str, folds)), heard)
     regressors = {
         name: read_runs(
             find_regressors(str(path.parent / Path(files).expanduser())),
@@ -123,12 +158,13 @@ def load_study(path: Path) -> Study:
         channels,
         masked=entry.mask is not None,
         resample=entry.resample,
-        confounds=entry.confounds,
+        confounds=confounds,
         regions=_read_regions(path, entry, grid),
         simulated=entry.simulated,
         notes=notes,
         language=entry.language,
         regressors=regressors,
+        confound_files=confound_files,
     )
 
 
@@ -136,23 +172,21 @@ def _read_story(path: Path, entry: StudyFile, run: RunEntry) -> Story:
     words = locate(path, run.words)
     timings = read_timings(words, tier=run.tier, section=run.section, pauses=entry.pauses)
     transcript = None if run.text is None else locate(path, run.text)
-    return make_story(timings, transcript, lowercase=entry.lowercase)
+    return make_story(timings, transcript, lowercase=entry.lowercase, language=entry.language)
 
 
-def _refuse_repeated_stories(path: Path, stories: list[Story]) -> None:
-    contents = [phrases(plain_words(story.text)) for story in stories]
-    for (i, a), (j, b) in combinations(enumerate(contents), 2):
-        if stories[i].key == stories[j].key or len(a & b) > max(20, min(len(a), len(b)) / 2):
-            raise InputError(
-                f"{path}: runs {i + 1} and {j + 1} have the same words, so each would be tested "
-                "on a model trained on its own text. Keep one, or average their BOLD."
-            )
+def _check_confounds(path: Path, names: tuple[str, ...], n_rows: dict[Path, int]) -> None:
+    """Read every table. A name with a * may match nothing in some runs, but not in all."""
+    seen = {c.lower() for table, n in n_rows.items() for c in read_confounds(table, names, n)}
+    for name in names:
+        if "*" in name and not any(fnmatchcase(column, name.lower()) for column in seen):
+            raise InputError(f"{path}: no table of confounds has a column like {name}.")
 
 
 def _common_grid(
     path: Path, entry: StudyFile, grids: dict[Path, Grid]
 ) -> tuple[Grid, NDArray[np.int64]]:
-    _refuse_reordered_columns(grids)
+    checks.check_headings(grids)
     reference, grid = next(iter(grids.items()))
     mask = None if entry.mask is None else locate(path, entry.mask)
     if mask is not None:
@@ -172,17 +206,6 @@ def _common_grid(
     return grid, np.arange(grid.size) if mask is None else np.flatnonzero(
         read_labels(mask, grid)[0]
     )
-
-
-def _refuse_reordered_columns(grids: dict[Path, Grid]) -> None:
-    seen: dict[frozenset[str], tuple[Path, list[str]]] = {}
-    for file, grid in grids.items():
-        order = [heading.casefold() for heading in grid.headings]
-        first, expected = seen.setdefault(frozenset(order), (file, order))
-        if order != expected:
-            raise InputError(
-                f"{file} has the columns of {first} in another order. Sort them alike."
-            )
 
 
 def _read_regions(path: Path, entry: StudyFile, grid: Grid) -> dict[str, NDArray[np.int64]]:
@@ -215,31 +238,28 @@ def _common_length(name: str, entry: RunEntry, lengths: dict[str, int]) -> int:
     return expected
 
 
-def _check_duration(name: str, run: Run, tr: float, *, trusted: bool) -> list[str]:
-    timings, end = run.story.timings, run.first_scan_at + run.n_scans * tr
-    last = timings.offsets.max()
-    silent = max(_MAX_SILENT_SECONDS, _MAX_SILENT_SHARE * run.n_scans * tr)
-    if not trusted and not -_MAX_UNSCANNED_SECONDS <= end - last <= silent:
-        raise InputError(
-            f"{name}: its {run.n_scans} scans of {tr:g} s end at {end:g} s, but its words end at "
-            f"{last:g} s. Check the files, tr, first_scan_at, and that times are in seconds. "
-            f"If all is as meant, write `scans: {run.n_scans}` under this run."
+def _describe_story(story: Story) -> list[str]:
+    notes = list(story.timings.notes)
+    if unknown := len(story.timings.unknown):
+        notes.append(
+            f"{unknown} intervals are marked as unknown speech, and are left out. A transcript "
+            "that has their words would name them."
         )
-    late = int((timings.onsets > end).sum())
-    note = f"{name}: {late} words start after the last scan ends. Is first_scan_at right?"
-    return [note] if late else []
+    if story.mismatches:
+        examples = ", ".join(
+            f"{timed[:30]!r} for {text[:30]!r}" for timed, text in story.mismatches[:3]
+        )
+        notes.append(
+            f"The timed words differ from the transcript in {len(story.mismatches)} places "
+            f"({examples}); models read the timed words."
+        )
+    return notes
 
 
-def _describe_mismatches(name: str, story: Story) -> list[str]:
-    if not story.mismatches:
-        return []
-    examples = ", ".join(
-        f"{timed[:30]!r} for {text[:30]!r}" for timed, text in story.mismatches[:3]
-    )
-    return [
-        f"{name}: the timed words differ from the transcript in {len(story.mismatches)} places "
-        f"({examples}); models read the timed words."
-    ]
+def _tokens_heard(run: Run, fold: Fold, tr: float) -> list[str]:
+    scans = (run.story.timings.offsets - run.first_scan_at) / tr
+    spans = run.story.spans[(scans >= fold.start) & (scans < fold.stop)]
+    return [run.story.text[start:stop] for start, stop in spans]
 
 
 def _cut_folds(entry: StudyFile, runs: list[Run], tr: float) -> list[Fold]:
@@ -253,7 +273,7 @@ def _cut_folds(entry: StudyFile, runs: list[Run], tr: float) -> list[Fold]:
             for block in np.array_split(np.arange(fold.stop), min(per_run, fold.stop))
         ]
     for fold in folds:
-        run, place = runs[fold.run], f"Run {fold.run + 1}, scans {fold.start} to {fold.stop}"
+        run, place = runs[fold.run], str(fold)
         if fold.stop - fold.start < MIN_FOLD_SCANS:
             raise InputError(
                 f"{place}: a fold needs {MIN_FOLD_SCANS} scans. A study with fewer than three "

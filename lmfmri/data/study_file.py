@@ -3,15 +3,17 @@
 import glob
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import yaml
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
-from lmfmri.data.bids import find_bids, inherited
-from lmfmri.data.tables import read_text
+from lmfmri.data.bids import Inheritance, find_bids
+from lmfmri.data.confounds import confounds_file
+from lmfmri.data.files import read_text, require_content
 from lmfmri.data.timings import PAUSE_LABELS, read_timings
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings, explain
@@ -35,10 +37,10 @@ class StudyFile(Settings):
 
     bold: str | None = None
     bids: str | None = None
-    entities: dict[str, str] = Field(default_factory=dict)
+    entities: dict[str, str | tuple[str, ...]] = Field(default_factory=dict)
     runs: Annotated[tuple[RunEntry, ...], Field(max_length=_MAX_RUNS)] = ()
     resample: Annotated[float, Field(ge=0.5, le=20)] | None = None
-    confounds: tuple[str, ...] = ()
+    confounds: tuple[str, ...] | str = ()
     regions: dict[str, str] = Field(default_factory=dict)
     atlas: str | None = None
     atlas_names: dict[int, str] = Field(default_factory=dict)
@@ -52,6 +54,9 @@ class StudyFile(Settings):
     blocks: Annotated[int, Field(ge=3, le=50)] = 6
     gap: NonNegativeFloat = 10.0
     simulated: bool = False
+    skip_checks: tuple[
+        Literal["duration", "header_tr", "orientation", "repeats", "run_numbers"], ...
+    ] = ()
 
     @model_validator(mode="after")
     def _names_its_files(self) -> Self:
@@ -95,22 +100,32 @@ def read_study_file(path: Path) -> StudyFile:
 def locate(study: Path, name: str) -> Path:
     """Resolve a path that a study file gives."""
     path = study.parent / Path(name).expanduser()
+    require_content(path)
     if not path.is_file():
         raise InputError(f"{study} names {name}, but there is no file {path}.")
     return path.absolute()
 
 
-def find_bold(study: Path, entry: StudyFile) -> tuple[dict[str, list[Path]], list[RunEntry]]:
-    """Return each subject's files in order, and the runs that they pair with."""
+@dataclass(frozen=True)
+class BoldFiles:
+    """`by_subject` has each one's files in order, under the names of their recordings."""
+
+    by_subject: dict[str, dict[str, Path]]
+    runs: list[RunEntry]
+    notes: list[str]
+
+
+def find_bold(study: Path, entry: StudyFile) -> BoldFiles:
+    """Return each subject's files, and the runs that they pair with."""
     if entry.bids is not None:
-        found = find_bids(study.parent / Path(entry.bids).expanduser(), entry.entities)
+        found, notes = find_bids(study.parent / Path(entry.bids).expanduser(), entry.entities)
     else:
-        found = _match_pattern(study, entry.bold or "")
+        found, notes = _match_pattern(study, "bold", entry.bold or ""), []
     names = [
         name.removeprefix("sub-") if name not in found else name
         for name in entry.subjects or sorted(found)
     ]
-    files = {name: found.get(name, []) for name in names}
+    files = {name: found.get(name, {}) for name in names}
     runs = list(entry.runs) or _runs_from_events(study, files)
     for subject, each in files.items():
         if len(each) != len(runs):
@@ -118,15 +133,34 @@ def find_bold(study: Path, entry: StudyFile) -> tuple[dict[str, list[Path]], lis
                 f"{study} lists {len(runs)} runs, but subject {subject} has {len(each)} BOLD "
                 "files. Add what is missing, or choose others with `subjects:`."
             )
-    return files, runs
+    return BoldFiles(files, runs, [] if entry.subjects else notes)
 
 
-def _match_pattern(study: Path, bold: str) -> dict[str, list[Path]]:
-    parts = re.split(r"\{(subject|run)\}", str(Path(bold).expanduser()))
+def find_confounds(
+    study: Path, entry: StudyFile, bold: dict[str, dict[str, Path]]
+) -> dict[str, list[Path]]:
+    """Return each subject's tables of confounds, one for each run, or none."""
+    if not isinstance(entry.confounds, str):
+        wanted = bold if entry.confounds else {}
+        return {name: list(map(confounds_file, files.values())) for name, files in wanted.items()}
+    found = _match_pattern(study, "confounds", entry.confounds)
+    for name, files in bold.items():
+        own = found.get(name, {})
+        if len(own) != len(files) or (entry.bold and len(own) > 1 and list(own) != list(files)):
+            raise InputError(
+                f"{study}: subject {name} has the runs {', '.join(files)}, but confounds for "
+                f"{', '.join(own) or 'none'}."
+            )
+    return {name: list(found[name].values()) for name in bold}
+
+
+def _match_pattern(study: Path, key: str, given: str) -> dict[str, dict[str, Path]]:
+    parts = re.split(r"\{(subject|run)\}", str(Path(given).expanduser()))
     literals, fields = parts[::2], parts[1::2]
     if "subject" not in fields or any("{" in literal for literal in literals):
+        columns = " To name columns, give a list." if key == "confounds" else ""
         raise InputError(
-            f"{study}: bold must hold {{subject}}, may hold {{run}}, and no other field."
+            f"{study}: {key} must hold {{subject}}, may hold {{run}}, and no other field.{columns}"
         )
     pattern = re.escape(literals[0])
     for index, (field, literal) in enumerate(zip(fields, literals[1:], strict=True)):
@@ -142,15 +176,15 @@ def _match_pattern(study: Path, bold: str) -> dict[str, list[Path]]:
             if other != file:
                 raise InputError(f"{file} and {other} have the same run number.")
     if not found:
-        raise InputError(f"{study}: no file matches bold: {study.parent / bold}")
-    return {subject: [runs[n] for n in sorted(runs)] for subject, runs in found.items()}
+        raise InputError(f"{study}: no file matches {key}: {study.parent / given}")
+    return {name: {f"run-{n}": runs[n] for n in sorted(runs)} for name, runs in found.items()}
 
 
-def _runs_from_events(study: Path, files: dict[str, list[Path]]) -> list[RunEntry]:
+def _runs_from_events(study: Path, files: dict[str, dict[str, Path]]) -> list[RunEntry]:
     """Take word timings from BIDS events files, which must be the same for every subject."""
-    runs = []
-    for recordings in zip(*files.values(), strict=False):
-        tables = [inherited(file, "events.tsv")[-1:] for file in recordings]
+    runs, inheritance = [], Inheritance()
+    for recordings in zip(*(own.values() for own in files.values()), strict=False):
+        tables = [inheritance.files(file, "events.tsv")[-1:] for file in recordings]
         if not all(tables):
             raise InputError(
                 f"{recordings[tables.index([])]} has no events.tsv. List the word timings under "

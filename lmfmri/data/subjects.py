@@ -10,11 +10,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.bids import confounds_file, read_confounds
-from lmfmri.data.bold import companions, read_bold
+from lmfmri.data.bold import companions, is_text_matrix, read_bold
+from lmfmri.data.confounds import read_confounds
+from lmfmri.data.screening import check_scans, sketch
 from lmfmri.data.study import Study
 from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
+from lmfmri.store.keys import TEXT_MATRIX_VERSION
 
 # Shards do not depend on the number of actors, so neither do their keys or their results.
 SHARD_VOXELS = 4096
@@ -59,12 +61,14 @@ class Subject:
 
 def subject_keys(store: Store, study: Study) -> dict[str, str]:
     folds = [[fold.run, fold.start, fold.stop] for fold in study.folds]
-    shared = {
+    shared: dict[str, Any] = {
         "channels": hashlib.sha256(study.channels.tobytes()).hexdigest(),
         "scans": [[run.n_scans for run in study.runs], *folds],
         "grid": study.grid.to_json() if study.resample else None,
         "confounds": study.confounds,
     }
+    if any(is_text_matrix(files[0]) for files in study.bold.values()):
+        shared["version"] = TEXT_MATRIX_VERSION
     return {
         name: make_key("subject", files=store.fingerprint(input_files(study, name)), **shared)
         for name in study.bold
@@ -73,7 +77,12 @@ def subject_keys(store: Store, study: Study) -> dict[str, str]:
 
 def input_files(study: Study, name: str) -> list[Path]:
     files = [part for file in study.bold[name] for part in companions(file)]
-    return files + [confounds_file(file) for file in study.bold[name] if study.confounds]
+    return files + study.confound_files.get(name, [])
+
+
+def sketch_key(subject_key: str) -> str:
+    """Where a subject's sketch is. It is stored last, and only if the subject has no bad scan."""
+    return make_key("sketch", subject=subject_key)
 
 
 def clean(bold: NDArray[Any], confounds: NDArray[np.float64] | None = None) -> NDArray[np.float32]:
@@ -109,11 +118,11 @@ def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
     seen: dict[bytes, Path] = {}
     for index, (run, file) in enumerate(zip(study.runs, study.bold[name], strict=True)):
         bold, confounds = read_bold(file, study.channels, study.grid), None
-        if study.confounds:
-            confounds = read_confounds(confounds_file(file), study.confounds, len(bold))[
-                : run.n_scans
-            ]
+        if study.confound_files:
+            columns = read_confounds(study.confound_files[name][index], study.confounds, len(bold))
+            confounds = np.column_stack([*columns.values()])[: run.n_scans] if columns else None
         bold = bold[: run.n_scans]
+        check_scans(file, bold)
         finite &= np.isfinite(bold).all(axis=0)
         series = clean(bold if finite.all() else np.where(finite, bold, 0), confounds)
         varying &= finite & series.any(axis=0)
@@ -125,12 +134,14 @@ def prepare_subject(store: Store, key: str, study: Study, name: str) -> None:
             raise InputError(f"{file} holds the same data as {twin}.")
     voxels = np.flatnonzero(varying)
     counts = {"n_constant": int((finite & ~varying).sum()), "n_not_finite": int((~finite).sum())}
-    with store.publish(key) as draft:
-        series = np.empty((len(voxels), sum(map(len, cleaned))), dtype=np.float32)
-        np.concatenate([fold.T[voxels] for fold in cleaned], axis=1, out=series)
-        np.save(draft / "bold.npy", series)
-        np.save(draft / "voxels.npy", voxels)
-        (draft / "left_out.json").write_text(json.dumps(counts))
+    series = np.empty((len(voxels), sum(map(len, cleaned))), dtype=np.float32)
+    np.concatenate([fold.T[voxels] for fold in cleaned], axis=1, out=series)
+    if not store.has(key):
+        with store.publish(key) as draft:
+            np.save(draft / "bold.npy", series)
+            np.save(draft / "voxels.npy", voxels)
+            (draft / "left_out.json").write_text(json.dumps(counts))
+    store.write_arrays(sketch_key(key), {"sketch": sketch(series, voxels, len(study.channels))})
 
 
 def load_subject(store: Store, name: str, key: str) -> Subject:

@@ -1,36 +1,25 @@
-"""Text files and tables, as people and spreadsheets save them."""
+"""Tables, as people and spreadsheets save them: delimited text, Excel workbooks and Parquet."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lmfmri.data.files import kind_of, read_text, reading
 from lmfmri.errors import InputError
 
-MAX_TEXT_BYTES = 500_000_000
 MISSING = {"", "na", "n/a", "#n/a"}
 MISSING_NUMBER = {*MISSING, "nan"}
 _HEADER_WITHIN_LINES = 50
 
 type Row = tuple[int, list[str]]
-
-
-def read_text(path: Path) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows Latin text, with line ends as "\\n"."""
-    from bs4.dammit import UnicodeDammit
-
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than the {MAX_TEXT_BYTES // 10**6} MB limit for text.")
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass(frozen=True)
@@ -41,43 +30,75 @@ class Table:
     columns: dict[str, list[str]]
     lines: list[int]
     headings: dict[str, str]
+    row_name: str = "line"
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {self.row_name} {self.lines[row]}"
 
     def take(self, rows: Sequence[int]) -> Table:
         columns = {name: [cells[i] for i in rows] for name, cells in self.columns.items()}
-        return Table(self.path, columns, [self.lines[i] for i in rows], self.headings)
+        return replace(self, columns=columns, lines=[self.lines[i] for i in rows])
 
     def numbers(self, name: str, *, missing: bool = False) -> NDArray[np.float64]:
         """Parse finite numbers, with decimal points or commas. With `missing`, gaps are NaN."""
         cells = self.columns[name]
-        mark = "." if any("." in cell for cell in cells) else ","
+        mark = decimal_mark(self.path, cells)
         values = np.array([to_number(cell, mark) for cell in cells], dtype=np.float64)
-        for row in np.flatnonzero(~np.isfinite(values)):
+        for row in np.flatnonzero(~np.isfinite(values)).tolist():
             if not (missing and cells[row].casefold() in MISSING_NUMBER):
                 raise InputError(
-                    f"{self.path}, line {self.lines[row]}: {self.headings[name]} is "
-                    f"{cells[row]!r}, not a number."
+                    f"{self.place(row)}: {self.headings[name]} is {cells[row]!r}, not a number."
                 )
         return values
 
 
-def to_number(cell: str, decimal_mark: str) -> float | None:
+def decimal_mark(path: Path, cells: list[str]) -> str:
+    """Return the mark that these numbers use. Refuse one that may be a thousands separator."""
+    mark = "." if any("." in cell for cell in cells) else ","
+    thousands = re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+")
+    if all(thousands.fullmatch(cell) for cell in cells if mark in cell):
+        marked = [cell for cell in cells if mark in cell]
+        # Read as decimals, those would be far smaller than the numbers that have no mark.
+        largest = max((int(cell) for cell in cells if re.fullmatch(r"\d{1,3}", cell)), default=0)
+        least = min((abs(int(cell.partition(mark)[0])) for cell in marked), default=largest)
+        if marked and largest > (0 if mark == "," else 50 * least + 50):
+            name = "comma" if mark == "," else "point"
+            raise InputError(
+                f"{path}: the {name} in {marked[0]!r} may mark thousands or decimals. Save the "
+                "numbers without a thousands separator, or all with their decimals."
+            )
+    return mark
+
+
+def is_index_heading(heading: str) -> bool:
+    """Whether this is what pandas or R calls the row numbers that it has written out."""
+    return bool(re.fullmatch(r"|index|level_0|unnamed: \d+|__index_level_\d+__", heading.lower()))
+
+
+def to_number(cell: str, mark: str) -> float | None:
     try:
-        return float(cell.replace(decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
+        return float(cell.replace(mark, ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
 
 
 def read_table(
-    path: Path, names: Mapping[str, Sequence[str]], required: Sequence[str], unit: str = "(?!)"
+    path: Path,
+    names: Mapping[str, Sequence[str]],
+    required: Sequence[str],
+    unit: str = "(?!)",
+    *,
+    patterns: Sequence[str] = (),
 ) -> Table:
-    """Read a delimited or Parquet table.
+    """Read a table's wanted columns.
 
     `names` gives each wanted column's accepted headings, best first. Case and spacing are ignored,
     as is an ending that matches the pattern `unit`. The header is the first line that holds all
-    `required` columns under some separator, so title rows are passed over.
+    `required` columns under some separator, so title rows are passed over. Columns that match
+    one of the `patterns`, in which * stands for any text, are added under their own headings.
     """
-    if path.suffix.lower() == ".parquet":
-        readings = [_parquet_rows(path)]
+    if kind_of(path) in ROW_READERS:
+        readings = [ROW_READERS[kind_of(path)](path)]
     else:
         text = read_text(path)
         readings = [_delimited_rows(text, separator) for separator in "\t;,| "]
@@ -86,6 +107,11 @@ def read_table(
         for line, header in rows:
             found = _find_columns(header, names, unit)
             if not (lacking := [name for name in required if name not in found]):
+                taken = {places[0] for places in found.values()}
+                for index, heading in enumerate(header):
+                    fits = any(fnmatchcase(heading.lower(), each.lower()) for each in patterns)
+                    if fits and index not in taken:
+                        found.setdefault(heading, []).append(index)
                 body = [(n, row) for n, row in rows if any(row) and row != header]
                 return _to_table(path, header, found, body)
             if len(found) > nearest[0]:
@@ -101,13 +127,33 @@ def read_table(
 def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow.parquet
 
-    try:
+    with reading(path):
         table = pyarrow.parquet.read_table(path)
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
     yield 0, table.column_names
     for number, row in enumerate(zip(*table.to_pydict().values(), strict=True), 1):
         yield number, ["" if cell is None else str(cell).strip() for cell in row]
+
+
+def _workbook_rows(path: Path) -> Iterator[Row]:
+    import openpyxl
+
+    with reading(path):
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        sheets = {sheet.title: list(sheet.iter_rows(values_only=True)) for sheet in book.worksheets}
+        book.close()
+    filled = [name for name, rows in sheets.items() if any(map(any, rows))]
+    if len(filled) > 1:
+        raise InputError(f"{path} has the sheets {', '.join(filled)}. Save the one that is meant.")
+    for number, row in enumerate(sheets[filled[0]] if filled else [], 1):
+        texts = (str(cell).upper() if isinstance(cell, bool) else cell for cell in row)
+        yield number, ["" if cell is None else str(cell).strip() for cell in texts]
+
+
+# The formats that are not text, by their ending.
+ROW_READERS: dict[str, Callable[[Path], Iterator[Row]]] = {
+    ".parquet": _parquet_rows,
+    ".xlsx": _workbook_rows,
+}
 
 
 def _delimited_rows(text: str, separator: str) -> Iterator[Row]:
@@ -133,14 +179,20 @@ def _find_columns(
     """Return where each name's best heading is, which may be in several places."""
 
     def plain(heading: str) -> str:
-        return re.sub(rf"[\W_]+({unit})\W*$|[\W_]", "", heading.casefold())
+        """A mark between two digits counts: opt-1.3b is not opt-13b."""
+        kept = re.sub(r"(?<=\d)[\W_]+(?=\d)", "point", heading.casefold())
+        return re.sub(rf"[\W_]+({unit})\W*$|[\W_]", "", kept)
 
-    cells = list(map(plain, header))
-    found = {
-        name: next(([n for n, c in enumerate(cells) if c == h] for h in keys if h in cells), [])
-        for name, keys in ((name, map(plain, each)) for name, each in names.items())
-    }
-    return {name: places for name, places in found.items() if places}
+    places: dict[str, list[int]] = {}
+    for index, cell in enumerate(header):
+        places.setdefault(plain(cell), []).append(index)
+    found = {}
+    for name, headings in names.items():
+        if heading := next((each for each in headings if plain(each) in places), None):
+            alike = places[plain(heading)]
+            # Of gpt2 and gpt-2, the one that is spelt as it was asked for is meant.
+            found[name] = [n for n in alike if header[n].casefold() == heading.casefold()] or alike
+    return found
 
 
 def _to_table(path: Path, header: list[str], found: dict[str, list[int]], body: list[Row]) -> Table:

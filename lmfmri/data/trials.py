@@ -9,7 +9,9 @@ import pandas
 from numpy.typing import NDArray
 
 from lmfmri.data.frank import read_frank
+from lmfmri.data.sentences import check_segmented
 from lmfmri.data.story import plain_words
+from lmfmri.data.trial_checks import check_one_row_per_trial, copied_rows
 from lmfmri.data.trial_file import USUAL_COVARIATES, TrialFile
 from lmfmri.data.trial_table import RawTrials, read_trial_table
 from lmfmri.data.word_classes import word_classes
@@ -108,16 +110,20 @@ def load_trials(file: TrialFile) -> Trials:
     for name in {*predictors, *covariates} - set(raw.numbers):
         raise InputError(f"{file.trials} has no {name}; it has {', '.join(raw.numbers)}.")
 
+    # Under another heading, as log_freq is frequency, a usual covariate may be a predictor too.
+    covariates = [
+        name
+        for name in covariates
+        if not any(map(raw.numbers[name].equals, (raw.numbers[p] for p in predictors)))
+    ]
+
     identity = _identity(file, raw.roles)
     keep, excluded = _exclude(len(raw.roles), _causes(file, raw, identity, predictors + covariates))
     roles, numbers = (frame[keep].reset_index(drop=True) for frame in (raw.roles, raw.numbers))
     roles["item"] = roles.groupby(identity, sort=False).ngroup()
-    if "participant" not in roles and roles.duplicated(["item", "component"]).any():
-        raise InputError(
-            f"{file.trials} repeats items, but has no column named participant. Name the column "
-            "of participants or, for averaged data, one that tells all items apart."
-        )
+    check_one_row_per_trial(file.trials, roles)
     sentences, tokens = _locate_words(file, roles)
+    check_segmented(file.trials, sentences)
     tagged = "word_class" not in roles and ("word" in roles or bool(sentences))
     if tagged:
         words = np.array(" ".join(sentences).split())[tokens] if sentences else roles["word"]
@@ -150,6 +156,8 @@ def _causes(
 ) -> dict[str, Any]:
     roles = raw.roles
     causes = {"no amplitude": roles["amplitude"].isna()}
+    trial = [name for name in ("participant", *identity, "component") if name in roles]
+    causes["repeated row"] = copied_rows(roles.join(raw.numbers.add_prefix("number ")), trial)
     if file.selection == "clean":
         causes |= {name: roles[name] for name in ("artefact", "rejected") if name in roles}
     elif "position" in roles:

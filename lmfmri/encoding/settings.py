@@ -11,7 +11,7 @@ from lmfmri.data.regressors import Regressors
 from lmfmri.data.study import Run
 from lmfmri.encoding.design import hrf_matrix, lanczos_matrix
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context, Layer, Pooling
+from lmfmri.models.interface import Context, Layer, Pooling, Positions
 from lmfmri.settings import Settings
 
 
@@ -24,6 +24,8 @@ class Design(Settings):
     """At most this many earlier sentences. The paper uses 20."""
     pooling: Pooling = "mean"
     """Over a word's sub-words."""
+    positions: Positions = "centred"
+    """Whether what a word's place in its window adds is taken away. The paper's are "raw"."""
     event: Literal["offset", "onset"] = "offset"
     hrf: Literal["spm", "glover", "fir"] = "spm"
     delays: Annotated[tuple[float, ...], Field(min_length=1, max_length=20)] = (2, 4, 6, 8)
@@ -33,14 +35,14 @@ class Design(Settings):
 
     @property
     def context(self) -> Context:
-        return Context(self.context_sentences, self.context_tokens, self.pooling)
+        return Context(self.context_sentences, self.context_tokens, self.pooling, self.positions)
 
     @property
     def timing(self) -> list[Any]:
         return [self.event, self.hrf, self.delays if self.hrf == "fir" else None]
 
     def key_fields(self) -> dict[str, Any]:
-        return {
+        fields = {
             "context_tokens": self.context_tokens,
             "context_sentences": self.context_sentences,
             "pooling": self.pooling,
@@ -49,6 +51,7 @@ class Design(Settings):
             "delays": self.delays,
             "trim": self.trim,
         }
+        return fields if self.positions == "raw" else fields | {"positions": self.positions}
 
     def n_columns(self, n_features: int) -> int:
         return n_features * (len(self.delays) if self.hrf == "fir" else 1)

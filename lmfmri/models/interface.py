@@ -11,19 +11,26 @@ from numpy.typing import NDArray
 from lmfmri.data.story import Story
 
 type Layer = NDArray[np.float32]
+type Positions = Literal["centred", "raw"]
 type Pooling = Literal["mean", "sum", "first", "last"]
 
 
 @dataclass(frozen=True)
 class Context:
-    """At most how much of the story a transformer reads at once, and how sub-words are pooled."""
+    """How a model reads a story: at most how much at once, and how sub-words are pooled.
+
+    With "centred" `positions`, what a token's place in its window adds to it is taken away.
+    """
 
     sentences: int | None = None
     tokens: int = 512
     pooling: Pooling = "mean"
+    positions: Positions = "raw"
 
     def key_fields(self) -> dict[str, int | str | None]:
-        return {"sentences": self.sentences, "tokens": self.tokens, "pooling": self.pooling}
+        fields: dict[str, int | str | None]
+        fields = {"sentences": self.sentences, "tokens": self.tokens, "pooling": self.pooling}
+        return fields if self.positions == "raw" else fields | {"positions": self.positions}
 
 
 @dataclass(frozen=True)

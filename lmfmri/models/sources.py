@@ -13,6 +13,7 @@ from lmfmri.models.baselines import RANDOM_WIDTH, RandomEmbeddings, WordRate
 from lmfmri.models.interface import Model
 from lmfmri.models.vectors import VECTORS_FILE, WordVectors
 from lmfmri.store import Store, make_key
+from lmfmri.store.keys import PARQUET_FEATURES_VERSION, PUBLISHED_TRANSFORMER_VERSION
 
 type Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -59,6 +60,14 @@ class Source:
     def is_published_transformer(self) -> bool:
         """Whether it is a Hugging Face folder that no sweep of this store describes."""
         return self.path is not None and self.family not in NOT_TRANSFORMERS
+
+    def key_fields(self) -> dict[str, Any]:
+        """What stands for this model in the keys of its designs, losses and surprisal."""
+        if self.is_published_transformer:
+            return {"model": self.key, "version": PUBLISHED_TRANSFORMER_VERSION}
+        if not self.reads_text and self.files[0].suffix.lower() == ".parquet":
+            return {"model": self.key, "version": PARQUET_FEATURES_VERSION}
+        return {"model": self.key}
 
     def n_bytes(self, store: Store) -> int:
         if self.checkpoint:
@@ -174,7 +183,7 @@ def transformer_size(path: Path) -> tuple[int, int]:
         next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
         for keys in (
             ("hidden_size", "n_embd", "d_model", "dim", "emb_dim"),
-            ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
+            ("encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers"),
         )
     )
     return width, depth
@@ -194,8 +203,6 @@ def _describe(name: str, path: Path) -> tuple[str, bool]:
         family = config["model_type"]
     except OSError, ValueError, KeyError:
         raise InputError(f"Model {name} has no config.json that gives a model_type.") from None
-    if config.get("is_encoder_decoder"):
-        raise InputError(f"Model {name} is an encoder-decoder; use a causal or a masked model.")
     if not any(any(path.glob(files)) for files in ("tokenizer.json", "vocab*", "*.model")):
         raise InputError(f"Model {name} has no tokenizer files.")
     return family, True

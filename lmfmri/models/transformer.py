@@ -1,4 +1,4 @@
-"""Causal and masked Hugging Face models."""
+"""Hugging Face models: causal ones, masked ones, and the encoders of text-to-text ones."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -10,12 +10,13 @@ import torch
 import transformers
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from transformers.models.auto import modeling_auto
 
 from lmfmri.compute import resolve_device
 from lmfmri.data.story import Story
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss, Prediction
+from lmfmri.models.networks import is_masked, load_network, probe
+from lmfmri.models.positions import position_effect, reference_text, rotations
 from lmfmri.models.shortcuts import FastProducts, WantedOnly
 from lmfmri.models.windows import (
     Indices,
@@ -27,6 +28,7 @@ from lmfmri.models.windows import (
 )
 
 _MAX_LOSS_WINDOW = 1024
+_END_OF_TEXT = "<|endoftext|>"
 # A masked loss hides every seventh token in turn: about the 15% of training, and each one once.
 _MASK_PERIOD = 7
 
@@ -50,33 +52,37 @@ class Transformer:
         )
         if not self.tokenizer.is_fast:
             raise InputError(f"The tokenizer in {folder} gives no character offsets.")
-        network, self._has_head = _load_network(folder, untrained_seed, precision)
+        network, self._has_head = load_network(folder, untrained_seed, precision)
         self.network = network.to(self.device).eval()
-        self.causal = not _is_masked(network.config) and self._ignores_later_tokens()
+        self._pad_id = self.tokenizer.pad_token_id or 0
+        self._behaviour = probe(self.network, len(self.tokenizer), self._pad_id, self.positions)
+        self.causal = self._behaviour.causal
         self._prefix, self._suffix = self._special_tokens()
+        self._position_effects: dict[int, list[Layer]] = {}  # by the window's capacity
 
     @torch.inference_mode()
     def layers(self, story: Story, context: Context) -> list[Layer]:
         ids, offsets = self._encode(story.text)
         pooling = pooling_matrix(story, offsets, context.pooling)
+        capacity = self._capacity(context.tokens)
         windows = plan_windows(
             np.maximum.accumulate(offsets[:, 0]).searchsorted(story.sentence_ends),
-            self._capacity(context.tokens),
+            capacity,
             causal=self.causal,
             earlier_sentences=context.sentences,
         )
+        effects = self._position_effect(capacity) if context.positions == "centred" else []
         layers: list[Layer] = []
-        for batch in batch_windows(windows, self.batch_tokens):
-            inputs, attention, kept = self._pack(ids, batch)
-            with WantedOnly(kept, self._n_attentions):
-                states = self.network.base_model(
-                    input_ids=inputs, attention_mask=attention, output_hidden_states=True
-                ).hidden_states
+        for batch in self._batches(windows, self.batch_tokens):
+            states = self._states(ids, batch)
+            places = np.concatenate([np.arange(w.keep, w.end) - w.begin for w in batch])
+            for state, effect in zip(states, effects, strict=False):
+                state -= effect[places]
             weights = pooling[:, np.concatenate([np.arange(w.keep, w.end) for w in batch])].tocsr()
             rows = np.flatnonzero(np.diff(weights.indptr))
             layers = layers or [np.zeros((len(story.spans), s.shape[-1]), "f4") for s in states]
             for layer, state in zip(layers, states, strict=True):
-                layer[rows] += weights[rows] @ state[kept].float().cpu().numpy()
+                layer[rows] += weights[rows] @ state
         return layers
 
     def n_unknown(self, story: Story) -> int:
@@ -85,12 +91,13 @@ class Transformer:
 
     @torch.inference_mode()
     def loss(self, texts: Sequence[str]) -> Loss | None:
-        can_predict = self._prefix if self.causal else self.tokenizer.mask_token_id is not None
+        can_mask = is_masked(self.network.config) and self.tokenizer.mask_token_id is not None
+        can_predict = self._prefix if self.causal else can_mask
         if not self._has_head or not can_predict:
             return None
         pieces = [self._encode(text)[0] for text in texts]
         ids, nats = np.concatenate(pieces), 0.0
-        for batch in batch_windows(self._scoring_windows(pieces), self.batch_tokens):
+        for batch in self._batches(self._scoring_windows(pieces), self.batch_tokens):
             inputs, attention, kept = self._pack(ids, batch)
             for logits, at in self._guesses(inputs, attention, kept):
                 nats += float(cross_entropy(logits, inputs[at], reduction="sum"))
@@ -105,7 +112,7 @@ class Transformer:
         pieces = [np.append(ids, self._prefix) for ids, _ in encoded]
         ids = np.concatenate(pieces)
         found = np.empty((3, len(ids)))
-        for batch in batch_windows(self._scoring_windows(pieces), self.batch_tokens // 4):
+        for batch in self._batches(self._scoring_windows(pieces), self.batch_tokens // 4):
             inputs, attention, kept = self._pack(ids, batch)
             ((logits, _),) = self._guesses(inputs, attention, kept)
             log_p = logits.log_softmax(dim=1)
@@ -124,6 +131,37 @@ class Transformer:
                 boundary[0] = inside[0]
             predictions.append(Prediction(offsets[:, 0], nats[:-1], boundary))
         return predictions
+
+    def _states(self, ids: Indices, batch: list[Window]) -> list[Layer]:
+        """Return each layer's (kept tokens, width), the embedding first."""
+        inputs, attention, kept = self._pack(ids, batch)
+        with WantedOnly(kept, self._n_attentions):
+            states = self.network.base_model(
+                input_ids=inputs, attention_mask=attention, output_hidden_states=True
+            ).hidden_states
+        if self._behaviour.lacks_embedding:
+            # Such a network ends with its last layer twice, before and after the final norm.
+            states = [self.network.get_input_embeddings()(inputs), *states[:-2], states[-1]]
+        return [state[kept].float().cpu().numpy() for state in states]
+
+    def _position_effect(self, capacity: int) -> list[Layer]:
+        """Return each layer's (positions, width). See `lmfmri.models.positions`."""
+        if capacity not in self._position_effects:
+            n_copies = 1
+            while len(passage := self._encode(reference_text(n_copies))[0]) < capacity:
+                n_copies *= 2
+            readings = passage[rotations(capacity)]
+            whole = [Window(n, n, n + capacity) for n in range(0, readings.size, capacity)]
+            batches = self._batches(whole, self.batch_tokens)
+            by_layer = zip(*(self._states(readings.ravel(), each) for each in batches), strict=True)
+            self._position_effects[capacity] = [
+                position_effect(np.vstack(parts).reshape(*readings.shape, -1)) for parts in by_layer
+            ]
+        return self._position_effects[capacity]
+
+    def _batches(self, windows: list[Window], n_tokens: int) -> list[list[Window]]:
+        """A network that padding would disturb reads one window at a time."""
+        return batch_windows(windows, n_tokens if self._behaviour.batches else 1)
 
     @cached_property
     def _word_starts(self) -> Tensor:
@@ -187,7 +225,7 @@ class Transformer:
     def _pack(self, ids: Indices, batch: list[Window]) -> tuple[Tensor, Tensor, Tensor]:
         """Return ids, attention mask and kept positions. Padding on the right moves no position."""
         rows = [[*self._prefix, *ids[w.begin : w.end].tolist(), *self._suffix] for w in batch]
-        inputs = torch.full((len(rows), max(map(len, rows))), self.tokenizer.pad_token_id or 0)
+        inputs = torch.full((len(rows), max(map(len, rows))), self._pad_id)
         attention, kept = torch.zeros_like(inputs), torch.zeros_like(inputs, dtype=torch.bool)
         for index, (row, window) in enumerate(zip(rows, batch, strict=True)):
             inputs[index, : len(row)] = torch.tensor(row)
@@ -200,7 +238,7 @@ class Transformer:
     def positions(self) -> int | None:
         """The most tokens that the network takes, if it has a limit. Tokenizers overstate it."""
         config = self.network.config.get_text_config()
-        if not (positions := getattr(config, "max_position_embeddings", None)):
+        if (positions := getattr(config, "max_position_embeddings", None) or 0) <= 0:
             return None
         table = getattr(self.network.base_model, "embeddings", None)
         reserved = getattr(getattr(table, "position_embeddings", None), "padding_idx", None)
@@ -214,57 +252,31 @@ class Transformer:
     def _special_tokens(self) -> tuple[list[int], list[int]]:
         """Return the ids that go before and after a window's text."""
         if self.causal:
-            names = ("bos_token_id", "eos_token_id", "cls_token_id")
-            return [i for name in names if (i := getattr(self.tokenizer, name)) is not None][:1], []
+            return self._start_token(), []
         sample = self.tokenizer("a", return_special_tokens_mask=True)
         text = np.flatnonzero(np.array(sample["special_tokens_mask"]) == 0)
         return sample["input_ids"][: text[0]], sample["input_ids"][text[-1] + 1 :]
+
+    def _start_token(self) -> list[int]:
+        """Return the id that began a document in training, if there is one.
+
+        A chat model may call the marker of a turn its `bos_token`. So unless the tokenizer adds
+        that itself, the usual separator of documents is preferred.
+        """
+        tokenizer = self.tokenizer
+        if tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]:
+            return [tokenizer.bos_token_id]
+        separator = tokenizer.get_added_vocab().get(_END_OF_TEXT)
+        ids = [separator, tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.cls_token_id]
+        return [each for each in ids if each is not None][:1]
 
     @cached_property
     def _n_attentions(self) -> int:
         """Return the depth if `WantedOnly` changes nothing here, and else a count never reached."""
         depth = getattr(self.network.config.get_text_config(), "num_hidden_layers", -1)
-        ids = len(self.tokenizer) // 2 + torch.arange(5, device=self.device)[None]
+        ids = len(self.tokenizer) // 2 + torch.arange(8, device=self.device)[None]
         wanted = ids == ids[0, 3]
         whole = self.network.base_model(input_ids=ids)[0][wanted]
         with WantedOnly(wanted, depth):
             part = self.network.base_model(input_ids=ids)[0][wanted]
         return depth if (whole - part).abs().max() <= 1e-5 * whole.abs().max() else -1
-
-    @torch.inference_mode()
-    def _ignores_later_tokens(self) -> bool:
-        """Try it, since some models that are listed as causal attend both ways."""
-        last = len(self.tokenizer) // 2
-        inputs = [torch.tensor([[last, last, n]], device=self.device) for n in (last, last + 1)]
-        a, b = (self.network.base_model(input_ids=ids)[0][0, :2] for ids in inputs)
-        return bool((a - b).abs().max() <= 1e-4 * a.abs().max())
-
-
-def _is_masked(config: Any) -> bool:
-    listed = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    return listed and not getattr(config, "is_decoder", False)
-
-
-def _load_network(folder: Path, untrained_seed: int | None, precision: str) -> tuple[Any, bool]:
-    """Return the network, and whether it has the weights to predict tokens."""
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    masked = _is_masked(config)
-    causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    if config.is_encoder_decoder or not (masked or causal):
-        raise InputError(f"{config.model_type} is neither a causal nor a masked language model.")
-    loader: Any = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-    config.use_cache = False
-    if getattr(config, "activation_function", None) == "gelu_new":
-        config.activation_function = "gelu_pytorch_tanh"  # the same function, in one kernel
-    options = {"dtype": getattr(torch, precision), "trust_remote_code": False}
-    if untrained_seed is not None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(untrained_seed)
-            return loader.from_config(config, **options), True
-    network, report = loader.from_pretrained(
-        folder, config=config, use_safetensors=True, output_loading_info=True, **options
-    )
-    missing = sorted(report["missing_keys"])
-    if body := [name for name in missing if name.startswith(network.base_model_prefix + ".")]:
-        raise InputError(f"The weights in {folder} lack {body[0]} and {len(body) - 1} more.")
-    return network, not missing

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
+from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
 from lmfmri.models.sources import UNTRAINED
 from lmfmri.report.results import Result
@@ -62,7 +63,7 @@ def find_contrasts(results: list[Result], asked: tuple[tuple[str, str], ...]) ->
             contrasts.append(_difference("corpus", a.model, b.model))
 
     published = [result for result in results if result.trained and not result.checkpoint]
-    pairs = [(a, b) for a, b in product(own, published) if a.family == b.family]
+    pairs = [(a, b) for a, b in product(own, published) if a.family == b.family and _alike(a, b)]
     return contrasts + [_difference("published", a.model, b.model) for a, b in pairs]
 
 
@@ -74,10 +75,10 @@ def comparable_group(results: list[Result]) -> list[Result]:
     return sorted(best, key=lambda result: result.model) if len(best) > 1 else []
 
 
-def _alike(a: Result, b: Result, keys: tuple[str, ...]) -> bool:
-    return all(
-        a.params[key] == b.params[key] for key in keys if key in a.params and key in b.params
-    )
+def _alike(a: Result, b: Result, keys: tuple[str, ...] = ()) -> bool:
+    """Whether two models have the same design, and agree in those `keys` that both have."""
+    shared = {*keys, *Design.model_fields} & a.params.keys() & b.params.keys()
+    return all(a.params[key] == b.params[key] for key in shared)
 
 
 def _difference(kind: str, a: str, b: str) -> Contrast:

@@ -43,7 +43,9 @@ def describe_threshold(statistics: Statistics) -> str:
 def methods_paragraphs(analysis: Analysis, results: list[Result], *, contrasts: bool) -> list[str]:
     """Return a paragraph each on the data, the models and the analysis."""
     facts = analysis.facts
-    designs = [Design(**fields) for fields in facts["designs"]]
+    designs = [
+        Design(**{"positions": "raw"} | fields) for fields in facts["designs"]
+    ]  # see key_fields
     labels = design_labels(designs)
     models = {
         result.model.removesuffix(label): result
@@ -70,7 +72,7 @@ def _describe_data(analysis: Analysis, n_subjects: int) -> list[str]:
         f"{count(len(scans), 'run')} ({sum(scans):,} scans, TR {facts['tr']:g} s)."
     )
     if facts["left_out"]:
-        sentences.append(f"Left out for having no usable data: {', '.join(facts['left_out'])}.")
+        sentences.append(f"Left out as unusable or as copies: {', '.join(facts['left_out'])}.")
     if any(facts["first_scan_at"]):
         times = ", ".join(f"{time:g}" for time in dict.fromkeys(facts["first_scan_at"]))
         sentences.append(f"The first scan of a run sampled the stimulus at {times} s.")
@@ -102,6 +104,12 @@ def _describe_features(
             window = _either(_describe_window(model, design) for design in designs)
             readers.setdefault(window, []).append(f"“{name}”")
     sentences += [f"{', '.join(names)} read at most {text}." for text, names in readers.items()]
+    if centred := [design for design in designs if readers and design.positions == "centred"]:
+        sentences.append(
+            f"{'We' if centred == designs else 'Under centred positions we'} subtracted from a "
+            "transformer's states the effect of their position in the window, as estimated on a "
+            "fixed, unrelated passage."
+        )
     if any(model.family == "ngram" for model in models.values()):
         sentences.append("An n-gram's one feature was each word's surprisal.")
     responses = (
@@ -124,8 +132,8 @@ def _describe_window(model: Result, design: Design) -> str:
     """A network reads no more than it has positions for."""
     if model.checkpoint:
         text = f"{min(design.context_tokens, model.params['context']):,} tokens"
-    elif "positions" in model.facts:
-        text = f"{min(design.context_tokens, model.facts['positions'] or math.inf):,} tokens"
+    elif "n_positions" in model.facts:
+        text = f"{min(design.context_tokens, model.facts['n_positions'] or math.inf):,} tokens"
     else:  # release 0.1 did not record them
         text = f"the lesser of {design.context_tokens:,} tokens and its number of positions"
     if design.context_sentences is not None:

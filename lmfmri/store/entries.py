@@ -43,7 +43,7 @@ class Store:
         marker, lacking = read_marker(self.place, create=create)
         self.id: str = marker["id"]
         for name in lacking if create else ():
-            with self._scratch() as scratch:
+            with self.draft() as scratch:
                 (scratch / name).write_text(json.dumps(marker))
                 self.place.put(scratch / name, name)
 
@@ -97,14 +97,22 @@ class Store:
     @contextmanager
     def publish(self, key: str) -> Iterator[Path]:
         """Yield an empty folder, which becomes the entry if all goes well."""
-        with self._scratch() as draft:
+        with self.draft() as draft:
             yield draft
-            paths = {p.relative_to(draft).as_posix(): p for p in draft.rglob("*") if p.is_file()}
-            files = {name: [p.stat().st_size, _sum_file(p)] for name, p in sorted(paths.items())}
-            # Named by content, so that two writers of one key never mix their files.
-            folder = f"{key}-{xxhash.xxh3_128_hexdigest(json.dumps(files).encode())[:8]}"
-            self.place.map(lambda name: self.place.put(paths[name], f"{folder}/{name}"), files)
+            self.publish_draft(key, draft)
+
+    def publish_draft(self, key: str, draft: Path) -> None:
+        """Make an entry of a folder from `draft`, for a key that was not known beforehand."""
+        paths = {p.relative_to(draft).as_posix(): p for p in draft.rglob("*") if p.is_file()}
+        files = {name: [p.stat().st_size, checksum(p)] for name, p in sorted(paths.items())}
+        # Named by content, so that two writers of one key never mix their files.
+        folder = f"{key}-{xxhash.xxh3_128_hexdigest(json.dumps(files).encode())[:8]}"
+        self.place.map(lambda name: self.place.put(paths[name], f"{folder}/{name}"), files)
         self.write_json(key, {"folder": folder, "files": files})
+
+    def checksums(self, key: str) -> dict[str, str]:
+        """Return those of a published folder's files, by name."""
+        return {name: digest for name, (_, digest) in self.read_json(key)["files"].items()}
 
     def path(self, key: str, name: str = "") -> Path:
         """Return a published folder, or one file of it, on this node's disk. It is read-only."""
@@ -167,18 +175,18 @@ class Store:
 
     @contextmanager
     def _write(self, key: str) -> Iterator[io.BufferedWriter]:
-        with self._scratch() as scratch:
+        with self.draft() as scratch:
             with (draft := scratch / "entry").open("wb") as handle:
                 yield handle
                 handle.flush()
-                handle.write(_sum_file(draft).encode())
+                handle.write(checksum(draft).encode())
             self.place.put(draft, key)
 
     def _is_intact(self, name: str, wanted: str) -> bool:
         with suppress(FileNotFoundError):
             path = self.place.fetch(name)
             state = (path, wanted, _identity(path.stat()))
-            if state in _checked or _sum_file(path) == wanted:
+            if state in _checked or checksum(path) == wanted:
                 _checked.add(state)
                 return True
         return False
@@ -188,7 +196,8 @@ class Store:
         return DamagedEntryError(key)
 
     @contextmanager
-    def _scratch(self) -> Iterator[Path]:
+    def draft(self) -> Iterator[Path]:
+        """Yield an empty folder beside the entries, which is deleted afterwards."""
         (drafts := self.place.local / DRAFTS).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=drafts, ignore_cleanup_errors=True) as scratch:
             try:
@@ -203,6 +212,6 @@ def _identity(stat: Any) -> tuple[int, ...]:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _sum_file(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as handle:
         return hashlib.file_digest(handle, xxhash.xxh3_128).hexdigest()

@@ -24,6 +24,7 @@ CODE_VERSIONS = {
     "files": 1,
     "gram": 1,
     "input": 1,
+    "lags": 1,
     "loss": 1,
     "model": 1,
     "null": 1,
@@ -33,8 +34,10 @@ CODE_VERSIONS = {
     "report": 1,
     "result": 1,
     "sample": 1,
+    "screened": 1,
     "shared": 1,
     "shard": 1,
+    "sketch": 1,
     "story": 1,
     "subject": 1,
     "summary": 1,
@@ -45,8 +48,12 @@ CODE_VERSIONS = {
     "voxels": 1,
     "window": 1,
 }
-# The same, for a change that concerns only some models, so that the others' results stay.
+# The same, for a change that concerns only some models or files, so that the others' results stay.
 LSTM_SURPRISAL_VERSION = 2
+PUBLISHED_TRANSFORMER_VERSION = 2  # of its designs, losses and surprisal
+PARQUET_FEATURES_VERSION = 2
+TEXT_MATRIX_VERSION = 2  # of subjects
+UNSPACED_SENTENCES_VERSION = 2  # of the surprisal of Chinese and Japanese
 
 
 def make_key(kind: str, /, **content: Any) -> str:

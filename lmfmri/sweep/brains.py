@@ -19,7 +19,9 @@ from lmfmri.models.sources import Source
 from lmfmri.store import make_key
 from lmfmri.sweep.nuisance import prepare_nuisance
 from lmfmri.sweep.plan import Scoring
+from lmfmri.sweep.study_notes import lag_note, outsider_notes
 from lmfmri.sweep.voxels import VoxelSet, choose_voxels
+from lmfmri.terminal import note
 
 BLOCK_SECONDS = 20
 # The null takes a quarter of the work of a score or, on a small study, a few seconds.
@@ -43,12 +45,17 @@ class Brains:
     plan: Scoring
     subjects: list[Subject]
     voxels: VoxelSet
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def prepare(cls, runtime: Runtime, plan: Scoring, subjects: list[Subject]) -> Brains:
         if plan.sweep.controls.gain:
             prepare_nuisance(plan)
-        brains = cls(plan, subjects, choose_voxels(runtime, plan, subjects))
+        voxels = choose_voxels(runtime, plan, subjects)
+        notes = (lag_note(runtime, plan, subjects), *outsider_notes(subjects, voxels.ceilings))
+        for text in notes:
+            note(text)
+        brains = cls(plan, subjects, voxels, notes)
         if plan.sweep.controls.shifts:
             draw = partial(brains._summaries.sample, brains.sample_size)
             calls = {brains._sample: partial(store_result, plan.store, brains._sample, draw)}

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.actors.runtime import Runtime
+from lmfmri.data.subjects import Subject
 from lmfmri.encoding.settings import design_labels
 from lmfmri.errors import DamagedEntryError, IncompleteSweepError, InputError, LmfmriError
 from lmfmri.report.analysis import Analysis
@@ -85,7 +86,10 @@ def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
 def _run(runtime: Runtime, plan: Plan, ledger: Ledger, folder: Path) -> list[Result]:
     store, software = plan.store, Software(plan.store)
     ledger.expect(dict.fromkeys(plan.sweep.model_names + [_COMPARISON] * bool(plan.trials)))
-    brains = _prepare_brains(runtime, plan.scoring, ledger) if plan.scoring else None
+    subjects = _prepare_subjects(runtime, plan.scoring, ledger) if plan.scoring else []
+    if plan.corpus:
+        plan = plan.with_corpus(prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts))
+    brains = Brains.prepare(runtime, plan.scoring, subjects) if plan.scoring else None
     with closing(Evaluation(runtime, plan, brains, ledger)) as evaluation:
         evaluation.expect(plan.published)
         entries = evaluation.complete(plan.published + _train(runtime, plan, evaluation, ledger))
@@ -108,14 +112,11 @@ def _run(runtime: Runtime, plan: Plan, ledger: Ledger, folder: Path) -> list[Res
     return results
 
 
-def _prepare_brains(runtime: Runtime, plan: Scoring, ledger: Ledger) -> Brains:
+def _prepare_subjects(runtime: Runtime, plan: Scoring, ledger: Ledger) -> list[Subject]:
     items = {f"subject {name}": [key] for name, key in plan.subject_keys.items()}
     ledger.expect(items)
     with ledger.working(items, "preparing"):
-        subjects = prepare_subjects(
-            runtime, plan.store, plan.study, plan.subject_keys, ledger.failures
-        )
-    return Brains.prepare(runtime, plan, subjects)
+        return prepare_subjects(runtime, plan.store, plan.study, plan.subject_keys, ledger.failures)
 
 
 def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger) -> list[Entry]:
@@ -124,7 +125,6 @@ def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger)
         return []
     if plan.auto_precision and not store.has(PRECISION):
         store.write_json(PRECISION, plan.auto_precision)
-    prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts)
     prepare_tokens(runtime, store, [j.tokens for j in plan.jobs] + [n.tokens for n in plan.ngrams])
     errors = runtime.run(
         "Counting {n} n-grams", store, {n.key: partial(n.fit, store) for n in plan.ngrams}

@@ -59,7 +59,7 @@ def describe(store: Store, stimulus: Stimulus, software: Software, entry: Entry)
     libraries = _LIBRARIES.get(entry.source.family, _TRANSFORMER_LIBRARIES)
     facts = entry.facts | {"software": software.used(libraries, uses)}
     if window := stimulus.window_key(entry.source):
-        facts["positions"] = store.read_json(window)
+        facts["n_positions"] = store.read_json(window)
     return Description(
         model=entry.name,
         family=entry.source.family,

@@ -160,5 +160,10 @@ def _read_story(plan: Scoring, words: Path, text: Path | None) -> Run:
         if path and not path.is_file():
             raise InputError(f"There is no file {path}.")
     entry, tr = read_study_file(plan.study.path), plan.study.tr
-    story = make_story(read_timings(words, pauses=entry.pauses), text, lowercase=entry.lowercase)
+    story = make_story(
+        read_timings(words, pauses=entry.pauses),
+        text,
+        lowercase=entry.lowercase,
+        language=entry.language,
+    )
     return Run(story, math.ceil((story.timings.offsets.max() + _TAIL_SECONDS) / tr), 0.0)

@@ -77,6 +77,18 @@ class Plan:
     def is_trained(self, job: Job) -> bool:
         return not self.store.missing(map(job.checkpoint_key, self.steps(job)))
 
+    def with_corpus(self, corpus: CorpusPlan) -> Plan:
+        """Return this with the corpus as it is after reading, when its keys may differ."""
+        stimulus = replace(self.stimulus, corpus_key=corpus.key)
+        return replace(
+            self,
+            corpus=corpus,
+            stimulus=stimulus,
+            jobs=[replace(job, corpus=corpus) for job in self.jobs],
+            ngrams=[replace(job, corpus=corpus) for job in self.ngrams],
+            scoring=self.scoring and replace(self.scoring, stimulus=stimulus),
+        )
+
     def corpus_keys(self) -> list[str]:
         """Return the keys of the corpus and its tokens, once they are stored."""
         if self.corpus is None:

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from lmfmri.actors.runtime import Runtime, describe_failure, finish
-from lmfmri.corpus.parts import Part, prepare_part
-from lmfmri.corpus.splits import CorpusPlan, describe_corpus, split_corpus
+from lmfmri.corpus.parts import Part, prepare_part, stored_parts
+from lmfmri.corpus.splits import CorpusPlan, describe_corpus, plan_corpus, split_corpus
 from lmfmri.corpus.tokens import TokenSet, prepare_shard, prepare_tokenizer
+from lmfmri.data.screening import find_copies
 from lmfmri.data.study import Study
-from lmfmri.data.subjects import Subject, input_files, load_subject, prepare_subject
+from lmfmri.data.subjects import Subject, input_files, load_subject, prepare_subject, sketch_key
 from lmfmri.errors import InputError, LmfmriError
 from lmfmri.store import Store
 from lmfmri.store.inputs import Inputs, stage
@@ -22,16 +23,20 @@ def prepare_subjects(
     runtime: Runtime, store: Store, study: Study, keys: dict[str, str], failures: dict[str, str]
 ) -> list[Subject]:
     """Return the usable subjects, having said what was left out. Unreadable ones are failures."""
-    names, size = {key: name for name, key in keys.items()}, 16 * len(study.channels)
-    size *= sum(run.n_scans for run in study.runs)
-    files = {key: input_files(study, names[key]) for key in store.missing(names)}
+    size = 16 * len(study.channels) * sum(run.n_scans for run in study.runs)
+    names = {key: name for name, key in keys.items()}
+    for key in store.missing(names):  # or a damaged subject would pass for prepared
+        store.remove(sketch_key(key))
+    owners = {sketch_key(key): key for key in names}
+    files = {task: input_files(study, names[owners[task]]) for task in store.missing(owners)}
     calls = {
-        key: partial(_prepare_subject, store, key, study, names[key], inputs)
-        for key, inputs in stage_all(store, files).items()
+        task: partial(_prepare_subject, store, owners[task], study, names[owners[task]], inputs)
+        for task, inputs in stage_all(store, files).items()
     }
-    errors = finish(
+    failed = finish(
         runtime.tasks("Preparing {n} subjects", store, calls, memory_bytes=lambda key: size)
     )
+    errors = {owners[task]: error for task, error in failed.items()}
     for error in errors.values():
         if not isinstance(error, InputError):
             raise LmfmriError(describe_failure(error))
@@ -55,24 +60,31 @@ def prepare_subjects(
     not_finite = sum(subject.n_not_finite for subject in usable)
     if constant or not_finite:
         note(f"Left out {constant:,} constant and {not_finite:,} non-finite voxels, over subjects.")
-    first: dict[str, str] = {}
-    for subject in usable:
-        if (twin := first.setdefault(subject.key, subject.name)) != subject.name:
-            note(f"Subjects {twin} and {subject.name} have identical files, and both are counted.")
-    return usable
+    sketches = {each.name: store.read_arrays(sketch_key(each.key))["sketch"] for each in usable}
+    copies = find_copies(sketches, [fold.stop - fold.start for fold in study.folds])
+    for copy, original in copies.items():
+        note(f"Left out subject {copy}, whose data are a copy of subject {original}'s.")
+    return [subject for subject in usable if subject.name not in copies]
 
 
-def prepare_corpus(runtime: Runtime, store: Store, corpus: CorpusPlan, stimuli: list[str]) -> None:
-    parts = {part.key: part for part in corpus.parts}
+def prepare_corpus(
+    runtime: Runtime, store: Store, corpus: CorpusPlan, stimuli: list[str]
+) -> CorpusPlan:
+    """Read and split the corpus, and return its plan with the final keys of its parts."""
+    parts = {part.key if part.is_read else part.pointer: part for part in corpus.parts}
     staged = stage_all(store, {key: parts[key].files for key in store.missing(parts)})
+    stored = stored_parts(store) if staged else {}
     calls = {
-        key: partial(_prepare_part, store, parts[key], stimuli, each)
+        key: partial(_prepare_part, store, parts[key], stimuli, stored, each)
         for key, each in staged.items()
     }
     runtime.require("Reading the corpus", store, calls)
+    if calls:
+        corpus = plan_corpus(store, corpus.settings, stimuli)
     if not store.has(corpus.key):
         split_corpus(store, corpus)
     note(describe_corpus(store, corpus.key))
+    return corpus
 
 
 def prepare_tokens(runtime: Runtime, store: Store, token_sets: list[TokenSet]) -> None:
@@ -101,9 +113,15 @@ def stage_all(store: Store, files: Mapping[str, Sequence[Path]]) -> dict[str, In
 def _prepare_subject(store: Store, key: str, study: Study, name: str, inputs: Inputs) -> None:
     with inputs.open(store) as moved:
         bold = {name: [moved(file) for file in study.bold[name]]}
-        prepare_subject(store, key, replace(study, bold=bold), name)
+        own = study.confound_files.get(name)
+        confounds = {name: list(map(moved, own))} if own else {}
+        prepare_subject(store, key, replace(study, bold=bold, confound_files=confounds), name)
 
 
-def _prepare_part(store: Store, part: Part, stimuli: list[str], inputs: Inputs) -> None:
+def _prepare_part(
+    store: Store, part: Part, stimuli: list[str], stored: dict[str, str], inputs: Inputs
+) -> None:
     with inputs.open(store) as moved:
-        prepare_part(store, replace(part, files=[moved(file) for file in part.files]), stimuli)
+        prepare_part(
+            store, replace(part, files=[moved(file) for file in part.files]), stimuli, stored
+        )

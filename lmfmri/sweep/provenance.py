@@ -42,7 +42,7 @@ def describe_analysis(
         "n_marks": sum(int((~run.story.timings.is_word).sum()) for run in study.runs),
         "masked": study.masked,
         "resample": study.resample,
-        "confounds": study.confounds,
+        "confounds": study.confounds or (["the given confounds"] if study.confound_files else []),
         "designs": designs,
         "language": study.language,
         "regressors": list(study.regressors),
@@ -51,7 +51,7 @@ def describe_analysis(
         "alphas": plan.regression.alphas,
         "criterion": sweep.criterion,
         "components": voxels.components,
-        "notes": study.notes,
+        "notes": [*study.notes, *brains.notes],
         "hashes": hashes,
     }
     regions = {

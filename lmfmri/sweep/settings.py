@@ -28,7 +28,7 @@ from lmfmri.settings import Settings
 from lmfmri.stats.group import Statistics
 from lmfmri.training.settings import Ngram, Training, parse_ngram
 
-PAPER_DESIGN = Design(context_sentences=20)
+PAPER_DESIGN = Design(context_sentences=20, positions="raw")
 
 
 class Revisions(Settings):
