@@ -13,23 +13,23 @@ import pandas
 from scipy import stats
 
 from lmfmri.actors.features import read_layers
-from lmfmri.data.bold import read_bold
-from lmfmri.data.regressors import Regressors
+from lmfmri.data.fmri.bold import read_bold
+from lmfmri.data.fmri.cleaning import clean
+from lmfmri.data.stimulus.features import Features
 from lmfmri.data.study import load_study
-from lmfmri.data.subjects import clean
 from lmfmri.encoding.gain import GainSolver
 from lmfmri.encoding.nulls import shifted
 from lmfmri.models.sources import load_model
+from lmfmri.scoring.nuisance import nuisance_design
 from lmfmri.stats.nulls import gain_p, shift_p
 from lmfmri.sweep import PAPER_ALPHAS, Design
-from lmfmri.sweep.nuisance import nuisance_design
 
 
 class Bench:
     def __init__(self, path, shifts):
         self.study, self.draws = load_study(path), range(shifts + 1)
         subjects = [
-            [clean(read_bold(file, self.study.channels, self.study.grid)) for file in files]
+            [clean(read_bold(file, self.study.channels, self.study.space)) for file in files]
             for files in self.study.bold.values()
         ]
         subjects = [runs for runs in subjects if all(run.any(axis=0).all() for run in runs)]
@@ -39,12 +39,12 @@ class Bench:
         self.nuisance = [self.folds(group) for group in groups]
 
     def folds(self, runs):
-        return [runs[fold.run][fold.start : fold.stop] for fold in self.study.folds]
+        return [runs[fold.run][fold.start : fold.stop] for fold in self.study.splits.folds]
 
     def test(self, features, *, gain):
         """Return the score or gain of one (tokens, features) array per run, and how it tests."""
         pairs = zip(self.study.runs, features, strict=True)
-        runs = [Design().matrices(run, self.study.tr, [Regressors(f)])[0] for run, f in pairs]
+        runs = [Design().matrices(run, self.study.tr, [Features(f)])[0] for run, f in pairs]
         solver = GainSolver(self.folds(runs), self.nuisance * gain, PAPER_ALPHAS, widen=True)
         found = solver.score(shifted(self.responses, self.draws, solver.nuisance))
         values = found.gain.mean(axis=0) if gain else found.model.r

@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import seconds
 
 from lmfmri.data.simulate import simulate_study
-from lmfmri.data.simulate_trials import simulate_trials
+from lmfmri.erp.trials.simulate import simulate_trials
 
 STUDY, MODEL = "study/study.yaml", "distilbert/distilgpt2"
 # Each command's arguments, and the same call from Python. OUT stands for the output.

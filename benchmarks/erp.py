@@ -21,14 +21,14 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from lmfmri.actors.capacity import allowed_cpus
-from lmfmri.erp.design import make_design
+from lmfmri.erp.data import make_data
 from lmfmri.erp.loo import estimate_loo
 from lmfmri.erp.sampling import CHAINS, DRAWS, arviz, compiled_model, diagnose, nutpie, sample
 
 PEER_LOO_ROWS = 20_000
 
 
-def peer_sampling(design, cores):
+def peer_sampling(data, cores):
     """Return the seconds that it would take, its least ESS, and its divergences."""
     options = {"seed": 0, "progress_bar": False, "target_accept": 0.95}
 
@@ -36,30 +36,28 @@ def peer_sampling(design, cores):
         return float(trace.sample_stats.n_steps.sum() + trace.warmup_sample_stats.n_steps.sum())
 
     with threadpool_limits(1):
-        by_rows = nutpie.compile_pymc_model(row_by_row_model(design))
+        by_rows = nutpie.compile_pymc_model(row_by_row_model(data))
         took, short = seconds(
             nutpie.sample, by_rows, chains=1, tune=20, draws=20, maxdepth=4, **options
         )
-        cheap = nutpie.compile_pymc_model(row_by_row_model(design, shortcut=True))
+        cheap = nutpie.compile_pymc_model(row_by_row_model(data, shortcut=True))
         whole = nutpie.sample(cheap, chains=CHAINS, draws=DRAWS, **options)
-    names = ["intercept", "slope", "sigma", *design.groupings]
-    ess = arviz.ess(whole, var_names=names + [f"{name}_cov_stds" for name in design.groupings])
+    names = ["intercept", "slope", "sigma", *data.groupings]
+    ess = arviz.ess(whole, var_names=names + [f"{name}_cov_stds" for name in data.groupings])
     least, divergences = min(float(v.min()) for v in ess.values()), whole.sample_stats.diverging
     return took / n_steps(short) * n_steps(whole) / cores, least, int(divergences.sum())
 
 
-def compare_loo(design, posterior, efficiency):
-    ours, found = seconds(
-        estimate_loo, design, posterior.scales, posterior.coefficients, efficiency
-    )
+def compare_loo(data, posterior, efficiency):
+    ours, found = seconds(estimate_loo, data, posterior.scales, posterior.coefficients, efficiency)
     tracemalloc.start()
-    estimate_loo(design, posterior.scales, posterior.coefficients, efficiency, allowed_cpus())
+    estimate_loo(data, posterior.scales, posterior.coefficients, efficiency, allowed_cpus())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
-    mean = posterior.coefficients @ design.matrix()[:PEER_LOO_ROWS].T
+    mean = posterior.coefficients @ data.matrix()[:PEER_LOO_ROWS].T
     pointwise = stats.norm.logpdf(
-        design.amplitude[:PEER_LOO_ROWS], mean, posterior.scales.sigma[:, None]
+        data.amplitude[:PEER_LOO_ROWS], mean, posterior.scales.sigma[:, None]
     )
     given = {"amplitude": pointwise.reshape(CHAINS, DRAWS, -1)}
     trace, reff = (
@@ -106,16 +104,16 @@ def main():
     if "sampling" in args.parts:
         compiled_model()
         for model, item_sd in (("items", 0.5), ("paper", 0)):
-            design = make_design(simulate_trials(item_sd=item_sd), "a", model)
-            took, posterior = seconds(sample, design)
+            data = make_data(simulate_trials(item_sd=item_sd), "a", model)
+            took, posterior = seconds(sample, data)
             found = diagnose(posterior.trace)
             quality = {"max_rhat": round(found.rhat.max(), 4), "min_ess": round(found.ess.min())}
             name = f"sampling the {model} model, against the budget"
             report(name, took, 10, "s", **quality, divergences=found.divergences)
         if "loo" in args.parts:
-            compare_loo(design, posterior, found.efficiency)
+            compare_loo(data, posterior, found.efficiency)
         if "peer" in args.parts:
-            peer, ess, divergences = peer_sampling(design, cores)
+            peer, ess, divergences = peer_sampling(data, cores)
             more = {"peer_s": round(peer), "peer_ess": round(ess), "peer_divergences": divergences}
             rates = found.ess.min() / took, ess / peer
             report("effective samples", *rates, "1/s", higher_is_better=True, **more)

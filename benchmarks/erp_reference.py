@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas
 
-from lmfmri.data.trials import LABELS, Trials
-from lmfmri.erp.design import GROUPINGS
+from lmfmri.erp.data import GROUPINGS
+from lmfmri.erp.trials.selection import LABELS, Trials
 
 SLOPES = [0.13, -0.15, -0.21, 0.03, 0.13, 0.15]  # near those of the real data
 
@@ -40,7 +40,7 @@ def arviz_efficiency(efficiency, n_draws):
     return 9 * n_draws / (math.ceil(3 * math.sqrt(n_draws / efficiency)) + 0.5) ** 2
 
 
-def row_by_row_model(design, *, shortcut=False):
+def row_by_row_model(data, *, shortcut=False):
     """Non-centred, with PyMC's own LKJ. The items model also gets its covariates and cells.
 
     For the paper's model, `shortcut` gives the same density from a QR factor of the rows.
@@ -50,27 +50,27 @@ def row_by_row_model(design, *, shortcut=False):
     with pymc.Model() as model:
         intercept, slope = pymc.Normal("intercept", 0, 1), pymc.Normal("slope", 0, 0.5)
         for name in GROUPINGS:
-            if (n := len(design.levels[name])) > 1:
+            if (n := len(data.levels[name])) > 1:
                 sds = pymc.Exponential.dist(1.0, shape=2)
                 root, *_ = pymc.LKJCholeskyCov(f"{name}_cov", n=2, eta=2, sd_dist=sds)
                 offsets = pymc.Deterministic(name, root @ pymc.Normal(f"{name}_z", shape=(2, n)))
-                intercept += offsets[0][design.codes[name]]
-                slope += offsets[1][design.codes[name]]
-        component, n_components = design.codes["component"], len(design.levels["component"])
-        for name, values in design.covariates.items():
-            weights = pymc.Normal(name, 0, design.amplitude.std(), shape=n_components)
+                intercept += offsets[0][data.codes[name]]
+                slope += offsets[1][data.codes[name]]
+        component, n_components = data.codes["component"], len(data.levels["component"])
+        for name, values in data.covariates.items():
+            weights = pymc.Normal(name, 0, data.amplitude.std(), shape=n_components)
             intercept += weights[component] * values
-        if design.by_item:
-            cells = pymc.Normal("cell_z", shape=len(design.levels["item"]) * n_components)
-            own = cells[design.codes["item"] * n_components + component]
+        if data.by_item:
+            cells = pymc.Normal("cell_z", shape=len(data.levels["item"]) * n_components)
+            own = cells[data.codes["item"] * n_components + component]
             intercept += pymc.Exponential("item_sd", 1.0) * own
-        mean, sigma = intercept + slope * design.predictor, pymc.HalfCauchy("sigma", 20)
+        mean, sigma = intercept + slope * data.predictor, pymc.HalfCauchy("sigma", 20)
         if shortcut:
-            root = np.linalg.qr(np.column_stack([design.matrix().toarray(), design.amplitude]), "r")
-            terms = [model[name].ravel() for name in ("intercept", "slope", *design.groupings)]
+            root = np.linalg.qr(np.column_stack([data.matrix().toarray(), data.amplitude]), "r")
+            terms = [model[name].ravel() for name in ("intercept", "slope", *data.groupings)]
             misfit = ((root[:, :-1] @ pymc.math.concatenate(terms) - root[:, -1]) ** 2).sum()
-            n_rows = len(design.amplitude)
+            n_rows = len(data.amplitude)
             pymc.Potential("amplitude", -n_rows * pymc.math.log(sigma) - misfit / (2 * sigma**2))
         else:
-            pymc.Normal("amplitude", mean, sigma, observed=design.amplitude)
+            pymc.Normal("amplitude", mean, sigma, observed=data.amplitude)
     return model

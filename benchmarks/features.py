@@ -11,14 +11,14 @@ import torch
 import transformers
 from harness import report, seconds
 
-from lmfmri.data.regressors import Regressors
-from lmfmri.data.story import make_story
+from lmfmri.data.stimulus.features import Features
+from lmfmri.data.stimulus.story import make_story
+from lmfmri.data.stimulus.timings import Timings
 from lmfmri.data.study import Run
-from lmfmri.data.timings import Timings
-from lmfmri.encoding.settings import Design
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import load_model
 from lmfmri.models.windows import plan_windows, pooling_matrix
+from lmfmri.scoring.design import Design
 
 WORDS_PER_SECOND = 2.7
 N_MODELS, N_FEATURES, PEER_COLUMNS = 20, 3840, 200
@@ -68,9 +68,9 @@ def design(story):
     run = Run(story, int(times[-1] / 2), 0.0)
     values = rng.standard_normal((len(times), N_FEATURES), np.float32)
     ours, found = seconds(
-        lambda: [Design().matrices(run, 2, [Regressors(values)]) for _ in range(N_MODELS)]
+        lambda: [Design().matrices(run, 2, [Features(values)]) for _ in range(N_MODELS)]
     )
-    scans, ones = 2.0 * np.arange(run.n_scans), np.ones_like(times)
+    scans, ones = 2.0 * np.arange(run.clock.n), np.ones_like(times)
     peer, expected = seconds(
         lambda: [
             compute_regressor((times, ones, column), "spm", scans, oversampling=10)[0]

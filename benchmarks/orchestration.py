@@ -13,21 +13,20 @@ import numpy as np
 from harness import report, seconds
 from paper_scale import describe_model, simulate
 
-from lmfmri.actors.features import read_design
 from lmfmri.actors.pool import Pool
-from lmfmri.actors.runtime import Runtime, finish
+from lmfmri.actors.runtime import Runtime
+from lmfmri.data.recording import map_subject
 from lmfmri.data.simulate import simulate_corpus, simulate_study
-from lmfmri.data.subjects import map_subject
 from lmfmri.encoding import nested_ridge
+from lmfmri.events import Events
+from lmfmri.scoring.extraction import read_design
 from lmfmri.sweep import PAPER_ALPHAS, Corpus, Sweep, grid
-from lmfmri.sweep.brains import Brains
-from lmfmri.sweep.entries import Entry, trained_entry
 from lmfmri.sweep.evaluation import Evaluation
 from lmfmri.sweep.folder import open_store
-from lmfmri.sweep.ledger import Ledger
+from lmfmri.sweep.models import trained_model
 from lmfmri.sweep.plan import make_plan, read_inputs
-from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
-from lmfmri.sweep.voxels import choose_voxels
+from lmfmri.sweep.stages import prepare_cohort, prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.status import Ledger
 
 # Not getrusage, whose peak a child inherits from this process.
 _PEAK = "import sys; from lmfmri import api; api.score(*sys.argv[1:]); "
@@ -38,28 +37,31 @@ def actors_against_the_solver(folder, n_subjects):
     """From a stored design and subjects to stored shards, the actors' start included."""
     simulate(folder, n_subjects, 26164)
     plain = {"alphas": PAPER_ALPHAS, "controls": {"gain": False}}
-    sweep = Sweep(study=folder / "study.yaml", models=[name := describe_model(folder)], **plain)
+    sweep = Sweep(study=folder / "study.yaml", models=[describe_model(folder)], **plain)
     store = open_store(folder)
     with Runtime() as runtime:
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
         scoring, source = plan.scoring, plan.published[0].source
-        subjects = prepare_subjects(runtime, store, scoring.study, scoring.subject_keys, {})
-        Evaluation(runtime, plan, None, Ledger(store, "")).complete([Entry(name, {0: source})])
+        subjects, _ = prepare_subjects(runtime, store, scoring.study, scoring.subject_keys)
+        features = Evaluation(runtime, plan, None, Ledger(store, "", folder), Events())
+        features.expect(plan.published)
+        features.complete(plan.published)
         shards, problem = (
             [s for each in subjects for s in each.shards],
             scoring.problem(source, sweep.designs[0]),
         )
-        pool = Pool(
-            runtime, store, scoring.regression, {problem: shards}, n_actors=None, memory_gb=4
-        )
-        ours, failures = seconds(finish, pool.score())
+        pool = Pool(runtime, store, scoring.regression, {problem: shards}, sweep.resources)
+        ours, failures = seconds(pool.score)
         assert not failures
     designs = read_design(store, problem.design)[0]
     stacked = np.vstack([map_subject(store, subject.key) for subject in subjects]).T
     responses = np.split(stacked, np.cumsum([len(design) for design in designs])[:-1])
     peer, scores = seconds(nested_ridge, designs, responses)
-    stored = store.read_arrays(scoring.regression.keys(problem, shards)[0])["r"]
-    assert np.quantile(np.abs(stored - scores.fold_r[:, : stored.shape[1]]), 0.99) < 1e-5
+    stored = [store.read_arrays(key) for key in scoring.regression.keys(problem, shards)]
+    r, inner = (np.hstack([each[name] for each in stored]) for name in ("r", "inner"))
+    assert np.abs(inner - scores.fold_inner).max() < 1e-5
+    # Only where two alphas tie within rounding may the other have been taken.
+    assert np.mean(np.abs(r - scores.fold_r) > 1e-5) < 1e-3
     report(f"scoring {n_subjects} subjects through actors", ours, peer, "s")
 
 
@@ -77,10 +79,10 @@ def planning(folder):
     def plan_all(runtime, sweep):
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
         assert not any(map(plan.is_trained, plan.jobs))
-        entries = [trained_entry(store, job, plan.steps(job)) for job in plan.jobs]
-        Evaluation(runtime, plan, brains, Ledger(store, "")).expect(entries)
+        entries = [trained_model(store, job, plan.steps(job)) for job in plan.jobs]
+        Evaluation(runtime, plan, cohort, Ledger(store, "", folder), Events()).expect(entries)
         sources = [source for entry in entries for source in entry.sources.values()]
-        store.missing(key for source in sources for key in plan.stimulus.keys(source))
+        store.missing(key for source in sources for key in plan.extraction.keys(source))
         for source in sources:
             plan.scoring.regression.missing(
                 store, plan.scoring.problem(source, sweep.designs[0]), shards
@@ -90,12 +92,12 @@ def planning(folder):
     with Runtime() as runtime:
         sweep = Sweep(study=study, corpus=Corpus(books=books), models=grid(family="gpt2"))
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
-        subjects = prepare_subjects(
-            runtime, store, plan.scoring.study, plan.scoring.subject_keys, {}
+        subjects, _ = prepare_subjects(
+            runtime, store, plan.scoring.study, plan.scoring.subject_keys
         )
-        brains = Brains(plan.scoring, subjects, choose_voxels(runtime, plan.scoring, subjects))
+        cohort, _ = prepare_cohort(runtime, plan.scoring, subjects, sweep.components)
         shards = [shard for subject in subjects for shard in subject.shards]
-        prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts)
+        prepare_corpus(runtime, store, plan.corpus, plan.extraction.texts)
         prepare_tokens(runtime, store, [plan.jobs[0].tokens])
         for n_models, between in ((100, 98), (5000, 0)):
             models = grid(family="gpt2", seed=range(n_models), epochs=1000)

@@ -15,8 +15,8 @@ import yaml
 from harness import report, seconds
 from nilearn.maskers import NiftiMasker
 
+from lmfmri.data.recording import map_subject, prepare_subject, subject_keys
 from lmfmri.data.study import load_study
-from lmfmri.data.subjects import map_subject, prepare_subject, subject_keys
 from lmfmri.store import Store
 
 SHAPE, N_SCANS = (73, 90, 74), 300
@@ -51,7 +51,7 @@ def ours(folder):
     key = subject_keys(store, study)["1"]
     prepare_subject(store, key, study, "1")
     voxels = study.channels[np.load(store.path(key, "voxels.npy"))]
-    return study.grid.spread(voxels, map_subject(store, key))
+    return study.space.spread(voxels, map_subject(store, key))
 
 
 def peer(folder):

@@ -21,7 +21,7 @@ from lmfmri.encoding.gain import GainSolver
 
 SCANS = [282, 298, 340, 303, 265, 343, 325, 292, 368]
 VOXELS = 26164
-FEW = 500  # these voxels' R is also compared with a direct solve at the nearest alpha
+FEW = 500  # these voxels' R is also compared with a direct solve, choice of alpha included
 TEST_RUN = 3  # 303 scans: the run nearest to the mean length
 BAND_WEIGHTS = np.array([[0.9, 0.1], [0.5, 0.5], [0.1, 0.9]])
 
@@ -104,15 +104,25 @@ def himalaya_fold(designs, responses, *, banded, backend, batch):
     return library.to_numpy(r)
 
 
-def exact_scores(designs, responses):
-    """Return the test run's (alphas, voxels) correlations, solved directly in float64."""
-    x, y = (
-        np.vstack(runs[:TEST_RUN] + runs[TEST_RUN + 1 :], dtype="f8")
-        for runs in (designs, responses)
-    )
-    kernel, cross, identity = x @ x.T, designs[TEST_RUN] @ x.T, np.eye(len(x))
-    predictions = [cross @ np.linalg.solve(kernel + alpha * identity, y) for alpha in PAPER_ALPHAS]
-    return np.mean(zscore(predictions, axis=1) * zscore(np.float64(responses[TEST_RUN])), axis=1)
+def exact_scores(designs, responses, mixtures):
+    """Return the inner and the test R of each mixture and alpha, solved directly in float64."""
+    ends = np.cumsum([len(run) for run in designs])
+    rows = [np.arange(end - len(run), end) for run, end in zip(designs, ends, strict=True)]
+    x, y = (np.vstack(runs, dtype="f8") for runs in (designs, responses))
+    parts, inner, test = [half @ half.T for half in halves(x)], [], []
+
+    def fit(kernel, held, left_out):
+        train = np.concatenate([rows[n] for n in range(len(rows)) if n not in left_out])
+        values, vectors = np.linalg.eigh(kernel[np.ix_(train, train)])
+        cross, rotated = kernel[np.ix_(rows[held], train)] @ vectors, vectors.T @ y[train]
+        predictions = [cross / (values + alpha) @ rotated for alpha in PAPER_ALPHAS]
+        return np.mean(zscore(predictions, axis=1) * zscore(y[rows[held]]), axis=1)
+
+    for weights in mixtures:
+        kernel, others = np.tensordot(weights, parts, 1), set(range(len(rows))) - {TEST_RUN}
+        inner.append(np.mean([fit(kernel, run, {run, TEST_RUN}) for run in others], axis=0))
+        test.append(fit(kernel, TEST_RUN, {TEST_RUN}))
+    return np.vstack(inner), np.vstack(test)
 
 
 def compare(name, case, device="cpu", backend="numpy", batch=500):
@@ -131,13 +141,12 @@ def compare(name, case, device="cpu", backend="numpy", batch=500):
     times[:, 1] *= len(case.scans)
     kernels = sorted({pool["architecture"] for pool in threadpool_info() if "architecture" in pool})
     more = {"timed_voxels": case.timed, "threads": torch.get_num_threads(), "openblas": kernels}
-    if case.banded:
-        more["median_difference"] = float(f"{np.median(np.abs(found[0] - found[1])):.1g}")
-    else:
-        exact = exact_scores(designs, [run[:, :FEW] for run in responses])
-        errors = [np.abs(exact - r[:FEW]).min(axis=0).max() for r in found]
-        assert errors[0] < 1e-5, f"lmfmri is off by {errors[0]}"
-        more |= {"our_error": float(f"{errors[0]:.1g}"), "peer_error": float(f"{errors[1]:.1g}")}
+    mixtures = BAND_WEIGHTS if case.banded else [(1, 1)]
+    inner, test = exact_scores(designs, [run[:, :FEW] for run in responses], mixtures)
+    chosen = np.where(inner >= inner.max(axis=0) - 1e-6, test, np.nan)  # the best, and its ties
+    errors = [np.nanmin(np.abs(chosen - r[:FEW]), axis=0).max() for r in found]
+    assert errors[0] < 1e-5, f"lmfmri is off by {errors[0]}"
+    more |= {"our_error": float(f"{errors[0]:.1g}"), "peer_error": float(f"{errors[1]:.1g}")}
     for n_voxels in dict.fromkeys([case.voxels, VOXELS] if "paper" in name else [case.voxels]):
         line = times[0] + (times[1] - times[0]) * (n_voxels - FEW) / (case.timed - FEW)
         report(f"{name}, {n_voxels:,} voxels", *line, "s", **more)

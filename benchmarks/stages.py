@@ -13,13 +13,13 @@ from lmfmri.corpus.splits import plan_corpus
 from lmfmri.corpus.tokenizer import train_tokenizer
 from lmfmri.corpus.tokens import TokenSet
 from lmfmri.outputs import Outputs
-from lmfmri.report.database import open_database
-from lmfmri.report.runs import Run
-from lmfmri.report.tracking import log_runs
 from lmfmri.stats.group import Statistics, group_test
 from lmfmri.store import Store
 from lmfmri.sweep import Corpus
-from lmfmri.sweep.preparation import prepare_corpus, prepare_tokens
+from lmfmri.sweep.stages import prepare_corpus, prepare_tokens
+from lmfmri.tracking.database import open_database
+from lmfmri.tracking.runs import Run
+from lmfmri.tracking.sync import log_runs
 
 FLIPS, N_RUNS, VOCABULARY = 5000, 100, 50_001
 

@@ -22,13 +22,13 @@ from lmfmri.corpus.tokens import TokenStream, encode
 from lmfmri.training.cooccurrence import count_pairs, map_blocks
 from lmfmri.training.glove import X_MAX, GloveLearner
 from lmfmri.training.neural import NeuralLearner
-from lmfmri.training.settings import TOKENIZERS, Training
+from lmfmri.training.settings import Training
 
 VALIDATION_TOKENS = 4096
 
 
 def tokenise(texts, settings):
-    kind = TOKENIZERS[settings.family]
+    kind = settings.kind.tokenizer
     tokenizer = train_tokenizer(kind, settings.vocabulary, lambda: texts)
     ids = np.concatenate(list(encode(tokenizer, kind, texts)))
     spare = settings.vocabulary - tokenizer.get_vocab_size()  # a few books have fewer words
@@ -89,6 +89,7 @@ def neural(settings, tokenizer, ids, n_steps, device):
     speeds = settings.batch_size * settings.context / np.median(times[1:], axis=0)
     memory = [activation_bytes(side, n_steps + 1, device) / 1e6 for side in sides]
     ours, peer = (round(side.validate(), 4) for side in sides)
+    assert abs(ours - peer) < 0.02 * peer, f"held-out losses differ: {ours} and {peer}"
     name = f"{settings.family}, {settings.layers} layers, {settings.precision}"
     losses = {"our_held_out_loss": ours, "peer_held_out_loss": peer}
     report(name, *speeds, "tokens/s", higher_is_better=True, **losses)
@@ -125,6 +126,7 @@ def glove(settings, tokenizer, ids, binary, n_epochs, folder):
     costs = {"our_held_out_loss": round(learner.validate(), 5)}
     learner.weights, learner.biases = np.float32(theirs[..., :-1]), np.float32(theirs[..., -1])
     costs["peer_held_out_loss"] = round(learner.validate(), 5)
+    assert costs["our_held_out_loss"] < 1.05 * costs["peer_held_out_loss"], costs
     updates = n_epochs * len(pairs)
     report("glove", updates / ours, updates / peer, "pairs/s", higher_is_better=True, **costs)
 

@@ -13,9 +13,9 @@ from features import story_of
 from harness import report, seconds
 
 from lmfmri.actors.features import read_layers
-from lmfmri.data.bold import read_bold
+from lmfmri.data.fmri.bold import read_bold
+from lmfmri.data.fmri.cleaning import clean
 from lmfmri.data.study import load_study
-from lmfmri.data.subjects import clean
 from lmfmri.encoding import nested_ridge
 from lmfmri.models.sources import load_model
 from lmfmri.sweep import Design
@@ -37,7 +37,7 @@ def score(study, bold, model, design):
     layers = (read_layers(model, run, design.context) for run in study.runs)
     pairs = zip(study.runs, layers, strict=True)
     designs = [np.hstack(design.matrices(run, study.tr, each)) for run, each in pairs]
-    x, y = ([runs[f.run][f.start : f.stop] for f in study.folds] for runs in (designs, bold))
+    x, y = ([runs[f.run][f.start : f.stop] for f in study.splits.folds] for runs in (designs, bold))
     return round(float(nested_ridge(x, y, widen=True).r.mean()), 4)
 
 

@@ -6,7 +6,7 @@ Imports wait until a function is called, which keeps `lmfmri --help` quick.
 from __future__ import annotations  # or `inspect.signature` would need the deferred imports
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,11 @@ from lmfmri.errors import InputError
 if TYPE_CHECKING:
     import pandas
 
-    from lmfmri.report.results import Result
+    from lmfmri.models.functions import InMemory
+    from lmfmri.results import Results
     from lmfmri.sweep import Sweep
+
+    type Models = str | Path | InMemory | Sequence[str | Path | InMemory]
 
 DEMO_FOLDER = Path("results/demo")
 UI_PORT = 5000
@@ -32,8 +35,8 @@ def run(
     books: str | Path | None = None,
     wikipedia: str | Path | None = None,
     trials: str | Path | None = None,
-) -> list[Result]:
-    """Run a sweep or its script, computing only what `out` lacks. Returns results, best first.
+) -> Results:
+    """Run a sweep or its script, computing only what `out` lacks.
 
     `study` and `trials` replace the sweep's. Either of `books` and `wikipedia` replaces both.
     """
@@ -54,14 +57,11 @@ def run(
         sweep = at_laptop_size(sweep)
     out = f"{os.environ.get('LMFMRI_RESULTS') or 'results'}/{sweep.name}" if out is None else out
     if dry_run:
-        show_plan(sweep, out)
-        return []
+        return show_plan(sweep, out)
     return run_sweep(sweep, out)
 
 
-def score(
-    study: str | Path, models: str | Path | Sequence[str | Path], out: str | Path, **settings: Any
-) -> list[Result]:
+def score(study: str | Path, models: Models, out: str | Path, **settings: Any) -> Results:
     """Score existing models against a study. `settings` are those of `Sweep`."""
     from lmfmri.sweep import Sweep
 
@@ -70,7 +70,7 @@ def score(
 
 def export(
     study: str | Path,
-    model: str | Path | Sequence[str | Path],
+    model: Models,
     out: str | Path,
     *,
     story: str | Path | None = None,
@@ -97,7 +97,7 @@ def export(
 
 def surprisal(
     sentences: str | Path,
-    model: str | Path,
+    model: str | Path | InMemory,
     out: str | Path | None = None,
     *,
     corpus: str | Path | None = None,
@@ -119,8 +119,15 @@ def surprisal(
         raise InputError("The model ngram:ORDER needs a corpus, and no other model takes one.")
     if out is not None:
         check_output(Path(out))
-    loaded = fit_to_files(Path(corpus), ngram.order) if ngram and corpus else load_model(str(model))
-    if (values := word_surprisal(loaded, lines, corrected=corrected)) is None:
+    if isinstance(model, str | Path):
+        loaded = (
+            fit_to_files(Path(corpus), ngram.order) if ngram and corpus else load_model(str(model))
+        )
+        values = word_surprisal(loaded, lines, corrected=corrected)
+    else:
+        with model.open() as loaded:
+            values = word_surprisal(loaded, lines, corrected=corrected)
+    if values is None:
         raise InputError(
             f"{model} gives no surprisal. That takes a causal model with a start token."
         )
@@ -139,17 +146,14 @@ def erp(
 
     `settings` are those of `Erp`, but only the items model is fitted unless `models` is given.
     """
-    import pandas
-
     from lmfmri.sweep import Erp, Sweep
 
     names = (predictors,) if isinstance(predictors, str) else tuple(predictors)
     given: dict[str, Any] = {"models": ["items"], **settings}
-    run(Sweep(name="erp", erp=Erp(trials=Path(trials), predictors=names, **given)), out)
-    return pandas.read_parquet(_views(out) / "erp_loo.parquet")
+    return run(Sweep(name="erp", erp=Erp(trials=Path(trials), predictors=names, **given)), out).erp
 
 
-def demo(out: str | Path = DEMO_FOLDER) -> list[Result]:
+def demo(out: str | Path = DEMO_FOLDER) -> Results:
     """Simulate a corpus, an fMRI study and ERPs, and run a small sweep. Needs no network."""
     from lmfmri.sweep.demo import demo_sweep
 
@@ -169,30 +173,10 @@ def fetch(
 
     `language` and `subjects` are for studies, and `size_mb` for corpora. Calling again resumes.
     """
-    from lmfmri.corpus.fetch import CORPORA, fetch_corpus
-    from lmfmri.data.datasets import STUDIES, fetch_study
-    from lmfmri.data.frank import fetch_frank
+    from lmfmri import datasets
 
-    if name not in (known := [*STUDIES, "frank2015", *CORPORA]):
-        raise InputError(f"There is nothing named {name!r} to fetch. Try {', '.join(known)}.")
-    if (size_mb is not None and name not in CORPORA) or (
-        (language or subjects) and name not in STUDIES
-    ):
-        raise InputError(
-            "A language and subjects can be chosen for a study, and a size for a corpus."
-        )
-    if "://" in str(to):
-        raise InputError(f"Files are fetched to a local folder, not {to}.")
-    folder = Path("data", name) if to is None else Path(to).expanduser()
-    try:
-        if name in STUDIES:
-            return fetch_study(name, folder, language, subjects, mirror)
-        if name == "frank2015":
-            return fetch_frank(folder, mirror)
-        fetch_corpus(name, folder, size_mb, mirror)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
-    return folder
+    options = {"language": language, "subjects": subjects or None, "size_mb": size_mb}
+    return datasets.fetch(name, to, mirror, **options)
 
 
 def report(
@@ -207,7 +191,7 @@ def report(
     `correction` and `level` replace the sweep's for this once. `contrasts` join the folder's for
     good. Returns the page.
     """
-    from lmfmri.report.views import rebuild_views
+    from lmfmri.sweep.views import rebuild_views
 
     given = {"correction": correction, "level": level}
     return rebuild_views(out, {k: v for k, v in given.items() if v is not None}, contrasts)
@@ -215,7 +199,7 @@ def report(
 
 def status(out: str | Path) -> dict[str, str]:
     """Print and return the state of each part of the last sweep: done, running, failed, missing."""
-    from lmfmri.sweep.ledger import show_status
+    from lmfmri.sweep.status import show_status
 
     return show_status(out)
 
@@ -238,20 +222,14 @@ def clean(
 
 
 def ui(out: str | Path, port: int = UI_PORT) -> None:
-    """Serve the MLflow UI on loopback, until interrupted. An S3 store's views are made first."""
-    from lmfmri.report.ui import serve
-    from lmfmri.report.views import rebuild_views
+    """Serve the MLflow UI on loopback, until interrupted. A sweep may be running meanwhile."""
+    from lmfmri.sweep.views import show_runs
 
-    if str(out).startswith("s3://"):
-        rebuild_views(out, {}, force=False)
-    serve(_views(out), port)
+    show_runs(out, port)
 
 
-def _names(models: str | Path | Sequence[str | Path]) -> list[Any]:
-    return list(dict.fromkeys(map(str, [models] if isinstance(models, str | Path) else models)))
-
-
-def _views(out: str | Path) -> Path:
-    from lmfmri.store.places import split_output
-
-    return split_output(out)[0]
+def _names(models: Models) -> list[Any]:
+    """Return one or several models as a list, with paths as names and no name twice."""
+    listed = models if isinstance(models, Iterable) and not isinstance(models, str) else [models]
+    named = [str(model) if isinstance(model, Path) else model for model in listed]
+    return list({model if isinstance(model, str) else id(model): model for model in named}.values())

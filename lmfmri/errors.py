@@ -26,3 +26,17 @@ class DamagedEntryError(LmfmriError):
 
     def __str__(self) -> str:
         return f"The stored {self.key} is damaged or missing. Running the sweep computes it again."
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """Return the error that Ray has wrapped, if it has."""
+    while cause := getattr(error, "cause", None):
+        error = cause
+    return error
+
+
+def describe_failure(error: BaseException) -> str:
+    """Give the cause of a failure in one line."""
+    cause = root_cause(error)
+    text = " ".join(str(cause).split())
+    return text if isinstance(cause, LmfmriError) else f"{type(cause).__name__}: {text[:500]}"

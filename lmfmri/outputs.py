@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ import xxhash
 from lmfmri.drafts import replacing
 from lmfmri.terminal import note
 
+EARLIER = "earlier"  # the folder of results that a later run could not show beside its own
 _HIDDEN = ".lmfmri-files"
 _MAX_NAMED = 5
 
@@ -123,10 +125,28 @@ class Outputs:
 @contextmanager
 def open_outputs(folder: Path) -> Iterator[Outputs]:
     """Yield a folder's outputs, to write them. A second writer waits its turn."""
-    (folder / _HIDDEN).mkdir(parents=True, exist_ok=True)
-    with (folder / _HIDDEN / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder, "lock"):
         yield Outputs(folder)
+
+
+@contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """Wait until no other process or thread holds the folder's lock of that name, and hold it."""
+    (folder / _HIDDEN).mkdir(parents=True, exist_ok=True)
+    with (folder / _HIDDEN / name).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def folder_name(model: str) -> str:
+    """Name a folder after a model; a hash keeps apart names that had to be changed."""
+    name = re.sub(r"[^\w.@+=-]+", "_", model)[-100:].strip("._")
+    return name if name == model else f"{name}-{hashlib.sha256(model.encode()).hexdigest()[:6]}"
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before what a spreadsheet would compute. A number or dashes are safe."""
+    return f"'{cell}" if re.match(r"(?![+-][\d.,]*$|-+$)[=+@\t\r-].", cell) else cell
 
 
 def first_free(folder: Path, pattern: str) -> Path:

@@ -2,12 +2,16 @@
 
 import difflib
 import reprlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic._internal._model_construction import ModelMetaclass
 
 from lmfmri.errors import InputError
+
+if TYPE_CHECKING:  # mypy cannot follow a computed base class
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
 
 class _Checked(ModelMetaclass):
@@ -28,12 +32,13 @@ class Settings(BaseModel, metaclass=_Checked):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                known = f"known keys are {', '.join(cls.model_fields)}"
-                hint = f"did you mean {close[0]!r}?" if close else known
-                raise ValueError(f"unknown key {key!r}; {hint}")
+        if isinstance(values, dict) and (
+            unknown := [k for k in values if k not in cls.model_fields]
+        ):
+            close = difflib.get_close_matches(str(unknown[0]).lower(), cls.model_fields, n=1)
+            known = f"known keys are {', '.join(cls.model_fields)}"
+            hint = f"did you mean {close[0]!r}?" if close else known
+            raise ValueError(f"unknown key {unknown[0]!r}; {hint}")
         return values
 
 

@@ -11,8 +11,8 @@ from lmfmri.corpus.parts import prepare_part
 from lmfmri.corpus.splits import split_corpus
 from lmfmri.corpus.tokens import prepare_shard, prepare_tokenizer
 from lmfmri.data.simulate import Language
-from lmfmri.data.story import make_story
-from lmfmri.data.timings import Timings
+from lmfmri.data.stimulus.story import make_story
+from lmfmri.data.stimulus.timings import Timings
 from lmfmri.encoding import hrf_matrix
 
 COMMAND = [sys.executable, "-m", "lmfmri"]

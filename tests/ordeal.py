@@ -11,7 +11,7 @@ import psutil
 from builders import COMMAND, write_study
 
 from lmfmri.data.simulate import simulate_corpus
-from lmfmri.report.database import local_uri, open_client
+from lmfmri.tracking.database import local_uri, open_client
 
 SCRIPT = """
 from lmfmri.sweep import Corpus, Resources, Sweep, grid
@@ -105,6 +105,20 @@ def assert_undisturbed(out, expected):
     assert {run.info.status for run in runs} == {"FINISHED"}
     active = [run.info.run_name for run in runs if run.info.lifecycle_stage == "active"]
     assert sorted(active) == sorted(set(wanted.model))
+    assert logged_steps(out) == logged_steps(expected)
+
+
+def logged_steps(out):
+    """The step of every point of every run's curves, and the runs' number."""
+    client = open_client(local_uri(out))
+    runs = client.search_runs(["1"], run_view_type=3)
+    return len(runs), {
+        (run.info.run_name, name): sorted(
+            p.step for p in client.get_metric_history(run.info.run_id, name)
+        )
+        for run in runs
+        for name in run.data.metrics
+    }
 
 
 def kill(process):

@@ -9,8 +9,6 @@ import yaml
 
 from lmfmri.actors.capacity import Capacity, Node
 from lmfmri.errors import InputError
-from lmfmri.sweep import Resources
-from lmfmri.sweep.plan import check_trial_fits
 
 ROOT = Path(__file__).parents[1]
 
@@ -85,8 +83,8 @@ def test_a_cluster_at_zero_is_planned_at_its_largest(config):
     capacity = Capacity.of([Node(0, 0, 1e10)], config)
     assert (capacity.gpus, capacity.slots(1, 0.5), capacity.slots(1, 0, 1.5e10)) == (16, 32, 16)
     assert (capacity.threads(1), capacity.threads(500), capacity.threads(1, 0.5)) == (16, 1, 4)
-    check_trial_fits(Resources(trial_cpus=16, trial_gpus=1), capacity)
+    capacity.check_trial_fits(16, 1)
     with pytest.raises(InputError, match="17 CPUs, but there are 16 on a node"):
-        check_trial_fits(Resources(trial_cpus=17), capacity)
+        capacity.check_trial_fits(17, 0)
     with pytest.raises(InputError, match="of a GPU, but there is none"):
-        check_trial_fits(Resources(trial_gpus=1), Capacity.of([Node(4, 0, 1e10)]))
+        Capacity.of([Node(4, 0, 1e10)]).check_trial_fits(1, 1)

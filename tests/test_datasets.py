@@ -12,9 +12,9 @@ import pytest
 from builders import lmfmri
 
 from lmfmri import api
-from lmfmri.data import datasets
+from lmfmri.data.stimulus.timings import read_timings
 from lmfmri.data.study import load_study
-from lmfmri.data.timings import read_timings
+from lmfmri.datasets import studies as datasets
 from lmfmri.encoding import hrf_matrix
 from lmfmri.errors import InputError
 
@@ -66,7 +66,7 @@ def test_from_openneuro_to_the_report(lpp, server, tmp_path, rng):
     )
 
     study = load_study(tmp_path / "data/lpp")
-    assert [run.n_scans for run in study.runs] == SCANS
+    assert [run.clock.n for run in study.runs] == SCANS
     assert [f.name.split("_")[2][-2:] for f in study.bold["EN061"][:6]] == [
         "09",
         "11",
@@ -135,7 +135,7 @@ def test_alice_and_an_edited_study_file_is_kept(real_data, server, tmp_path):
     ).read_bytes()
     path = api.fetch("alice", tmp_path, mirror=server.url)
     study = load_study(path)
-    assert (len(study.bold), study.runs[0].first_scan_at, study.runs[0].story.punctuated) == (
+    assert (len(study.bold), study.runs[0].clock.start, study.runs[0].story.punctuated) == (
         28,
         20,
         True,

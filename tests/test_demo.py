@@ -18,9 +18,9 @@ from scipy.ndimage import binary_dilation
 from watched import addresses, beyond_loopback, isolated, watching
 
 from lmfmri.data.simulate import AUDITORY, LANGUAGE, region
-from lmfmri.data.simulate_trials import SLOPES
-from lmfmri.report.database import local_uri, open_client
-from lmfmri.report.files import folder_name
+from lmfmri.erp.trials.simulate import SLOPES
+from lmfmri.outputs import folder_name
+from lmfmri.tracking.database import local_uri, open_client
 
 MODEL = "gpt2"
 
@@ -33,6 +33,12 @@ def demo(tmp_path_factory):
     assert done.returncode == 0, done.stderr
     scores = pyarrow.parquet.read_table(out / "scores.parquet").to_pandas()
     return SimpleNamespace(out=out, done=done, scores=scores, trace=log.read_text())
+
+
+def stored(out):
+    """Every entry but the hashes of input files, which are noted once those have settled."""
+    files = (path for path in out.glob("store/*/**/*") if path.is_file())
+    return [path for path in files if path.parent.name not in ("files", "result")]
 
 
 def test_no_process_listens_or_connects_beyond_loopback(demo):
@@ -93,10 +99,10 @@ def test_the_erp_comparison_finds_the_planted_slopes(demo):
 
 
 def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo):
-    before = {path: path.stat().st_mtime_ns for path in demo.out.glob("store/[cdst]*/*/*")}
+    before = {path: path.stat().st_mtime_ns for path in stored(demo.out)}
     again = lmfmri("demo", "--out", demo.out)
     assert again.stdout == demo.done.stdout
-    assert {path: path.stat().st_mtime_ns for path in before} == before
+    assert {path: path.stat().st_mtime_ns for path in stored(demo.out)} == before
 
     client = open_client(local_uri(demo.out))
     runs = client.search_runs(["1"], run_view_type=3)
@@ -116,6 +122,10 @@ def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo
     assert {"paper_elpd_loo", "effect_N400", "max_rhat"} <= set(run.data.metrics)
     artifacts = {file.path for file in client.list_artifacts(run.info.run_id)}
     assert {"mean_r.nii.gz", "brain_scores.png", "contrast_training.png"} <= artifacts
+    assert {"brain_map.png", "report.html", "tables"} <= artifacts
+    elsewhere = {path.stat().st_ino for path in demo.out.glob("[fmrt]*/**/*")}
+    elsewhere.add((demo.out / "report.html").stat().st_ino)
+    assert {p.stat().st_ino for p in demo.out.glob("artifacts/**/*") if p.is_file()} <= elsewhere
 
 
 def test_the_report_is_self_contained_and_has_the_papers_figures(demo):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from nilearn.glm.first_level import compute_regressor
 
-from lmfmri.data.regressors import Regressors
-from lmfmri.data.story import make_story
+from lmfmri.data.stimulus.features import Features
+from lmfmri.data.stimulus.story import make_story
+from lmfmri.data.stimulus.timings import Timings
 from lmfmri.data.study import Run
-from lmfmri.data.timings import Timings
 from lmfmri.encoding import hrf_matrix, lanczos_matrix
-from lmfmri.encoding.settings import Design, design_grid, design_labels
+from lmfmri.scoring.design import Design, design_grid, design_labels
 
 
 @pytest.mark.filterwarnings("ignore:Some stimulus onsets")
@@ -43,7 +43,7 @@ def test_lanczos_equals_its_definition(rng):
 
 def test_delays_follow_the_word_and_an_onset_comes_before_an_offset():
     story = make_story(Timings(["word"], np.array([8.0]), np.array([10.0])))
-    word = [Regressors(np.ones((1, 1), dtype="f4"))]
+    word = [Features(np.ones((1, 1), dtype="f4"))]
     for event, scan in (("onset", 3), ("offset", 4)):
         (design,) = Design(hrf="fir", event=event).matrices(Run(story, 20, 2.0), 2.0, word)
         np.testing.assert_allclose(design, np.eye(20)[:, scan + 1 : scan + 5], atol=1e-6)

@@ -10,7 +10,7 @@ from scipy import linalg, stats
 
 from lmfmri.erp import collapsed, effects
 from lmfmri.erp.collapsed import Scales
-from lmfmri.erp.design import GROUPINGS, make_design
+from lmfmri.erp.data import GROUPINGS, make_data
 from lmfmri.erp.loo import estimate_loo, total_and_error
 from lmfmri.erp.psis import leave_one_out
 from lmfmri.erp.sampling import arviz, compiled_model, diagnose, draw_prior_scales, nutpie, sample
@@ -24,50 +24,50 @@ def small_design(shape, model, predictor="a", seed=0):
     """Unbalanced, with a covariate."""
     trials, rng = simulate_trials(*shape, item_sd=1.5, seed=seed), np.random.default_rng(seed)
     trials = replace(trials, covariates=trials.predictors[["b"]])
-    return make_design(trials.take(rng.random(len(trials.rows)) < 0.85), predictor, model)
+    return make_data(trials.take(rng.random(len(trials.rows)) < 0.85), predictor, model)
 
 
-def covariance_by_rows(design, scales):
+def covariance_by_rows(data, scales):
     """The amplitudes' covariance, written from the model's equation."""
-    x, codes = np.column_stack([np.ones_like(design.predictor), design.predictor]), design.codes
+    x, codes = np.column_stack([np.ones_like(data.predictor), data.predictor]), data.codes
     same = {name: each[:, None] == each for name, each in codes.items()}
     total = x @ np.diag([1, 0.25]) @ x.T + scales.sigma**2 * np.eye(len(x))
     for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=True):
         if not same[name].all():
             total += same[name] * (x @ [[a * a, r * a * b], [r * a * b, b * b]] @ x.T)
-    for values in design.covariates.values():
-        total += same["component"] * np.outer(values, values) * design.amplitude.var()
+    for values in data.covariates.values():
+        total += same["component"] * np.outer(values, values) * data.amplitude.var()
     cell = same["item"] & same["component"]
-    return total + (design.by_item and cell.sum() > len(x)) * scales.item_sd**2 * cell
+    return total + (data.by_item and cell.sum() > len(x)) * scales.item_sd**2 * cell
 
 
 @pytest.mark.parametrize("predictor", ["a", "none"])
 @pytest.mark.parametrize("model", ["paper", "items"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_density_equals_that_of_all_rows(shape, model, predictor, rng):
-    design = small_design(shape, model, predictor)
+    data = small_design(shape, model, predictor)
     for scales in (draw_prior_scales(rng) for _ in range(3)):
         expected = stats.multivariate_normal.logpdf(
-            design.amplitude, cov=covariance_by_rows(design, scales)
+            data.amplitude, cov=covariance_by_rows(data, scales)
         )
-        found = collapsed.log_likelihood(scales, collapsed.summarise(design))[0]
+        found = collapsed.log_likelihood(scales, collapsed.summarise(data))[0]
         assert found == pytest.approx(expected, rel=1e-9)
 
 
 @pytest.mark.parametrize("model", ["paper", "items"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_pymc_model_has_that_density_with_the_papers_priors_and_its_gradient(shape, model, rng):
-    design, (likelihood, function) = small_design(shape, model), compiled_model()
-    likelihood.sums = collapsed.summarise(design)
+    data, (likelihood, function) = small_design(shape, model), compiled_model()
+    likelihood.sums = collapsed.summarise(data)
 
     def by_rows(free):
         sd, r, sigma = np.log1p(np.exp(free[:7])), np.tanh(free[7:10] / 2), np.exp(free[10])
-        cov = covariance_by_rows(design, Scales(sd[:3], sd[3:6], r, sd[6], sigma))
+        cov = covariance_by_rows(data, Scales(sd[:3], sd[3:6], r, sd[6], sigma))
         prior = (
             -sd.sum() + np.log(0.75 * (1 - r**2)).sum() + stats.halfcauchy.logpdf(sigma, scale=20)
         )
         jacobian = np.log([*(1 - np.exp(-sd)), *(1 - r**2) / 2, sigma]).sum()
-        return stats.multivariate_normal.logpdf(design.amplitude, cov=cov) + prior + jacobian
+        return stats.multivariate_normal.logpdf(data.amplitude, cov=cov) + prior + jacobian
 
     free = rng.normal(0.5, 0.7, 11)
     value, gradient = function(free)
@@ -79,36 +79,36 @@ def test_the_pymc_model_has_that_density_with_the_papers_priors_and_its_gradient
 @pytest.mark.parametrize("model", ["paper", "items"])
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]])
 def test_coefficients_are_drawn_from_their_exact_conditional(shape, model, rng):
-    design = small_design(shape, model)
+    data = small_design(shape, model)
     scales = Scales(
         np.array([2, 1, 3.0]), np.array([3, 2, 1.0]), np.array([0.7, -0.5, 0]), 2.0, 3.0
     )
     blocks = [
-        np.kron([[a * a, r * a * b], [r * a * b, b * b]], np.eye(len(design.levels[name])))
+        np.kron([[a * a, r * a * b], [r * a * b, b * b]], np.eye(len(data.levels[name])))
         for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=True)
     ]
     prior, matrix = (
-        linalg.block_diag(np.diag(design.fixed_sds**2), *blocks),
-        design.matrix().toarray(),
+        linalg.block_diag(np.diag(data.fixed_sds**2), *blocks),
+        data.matrix().toarray(),
     )
-    gain = prior @ matrix.T @ np.linalg.inv(covariance_by_rows(design, scales))
-    draws = collapsed.draw_coefficients(design, collapsed.summarise(design), [scales] * 4000, rng)
+    gain = prior @ matrix.T @ np.linalg.inv(covariance_by_rows(data, scales))
+    draws = collapsed.draw_coefficients(data, collapsed.summarise(data), [scales] * 4000, rng)
     root = np.linalg.cholesky(prior - gain @ matrix @ prior)
-    white = np.linalg.solve(root, (draws - gain @ design.amplitude).T)
+    white = np.linalg.solve(root, (draws - gain @ data.amplitude).T)
     assert np.abs(white.mean(axis=1)).max() < 0.07
     assert np.abs(np.cov(white) - np.eye(len(white))).max() < 0.09
 
 
 @pytest.fixture(scope="module")
 def fitted():
-    design = small_design((6, 14, 3), "items")
-    return design, sample(design)
+    data = small_design((6, 14, 3), "items")
+    return data, sample(data)
 
 
 @pytest.mark.slow
 def test_the_posterior_equals_the_row_by_row_models(fitted):
-    design, ours = fitted[0], fitted[1].trace.posterior
-    compiled = nutpie.compile_pymc_model(row_by_row_model(design))
+    data, ours = fitted[0], fitted[1].trace.posterior
+    compiled = nutpie.compile_pymc_model(row_by_row_model(data))
     theirs = nutpie.sample(
         compiled, chains=4, seed=0, target_accept=0.95, progress_bar=False
     ).posterior
@@ -129,40 +129,40 @@ def test_intervals_have_their_nominal_coverage():
     rng, base, covered = np.random.default_rng(0), small_design((5, 12, 3), "items"), []
     for _ in range(50):
         scales, truth = effects.draw_prior(replace(base, covariates={}), rng)
-        design = replace(base, covariates={})
-        cells = design.cells() @ rng.normal(0, scales.item_sd, design.cells().shape[1])
-        amplitude = design.matrix() @ truth + cells + rng.normal(0, 2, len(cells))
-        drawn = sample(replace(design, amplitude=amplitude), chains=1, draws=200).coefficients
+        data = replace(base, covariates={})
+        cells = data.cells() @ rng.normal(0, scales.item_sd, data.cells().shape[1])
+        amplitude = data.matrix() @ truth + cells + rng.normal(0, 2, len(cells))
+        drawn = sample(replace(data, amplitude=amplitude), chains=1, draws=200).coefficients
         found, true = (
-            effects.slopes(design, each)["component_slope"] for each in (drawn, truth[None])
+            effects.slopes(data, each)["component_slope"] for each in (drawn, truth[None])
         )
         covered.append(np.abs((found < true).mean(axis=0) - 0.5) < np.array([[0.25], [0.45]]))
     assert np.mean(covered, axis=(0, 2)) == pytest.approx([0.5, 0.9], abs=0.08)
 
 
 def test_loo_by_row_equals_arviz():
-    design = small_design((6, 14, 3), "paper")
-    design.amplitude.flags.writeable = True
-    design.amplitude[3] = 60
-    posterior = sample(design)
-    mean, trace = posterior.coefficients @ design.matrix().T, posterior.trace
-    pointwise = stats.norm.logpdf(design.amplitude, mean, posterior.scales.sigma[:, None])
+    data = small_design((6, 14, 3), "paper")
+    data.amplitude.flags.writeable = True
+    data.amplitude[3] = 60
+    posterior = sample(data)
+    mean, trace = posterior.coefficients @ data.matrix().T, posterior.trace
+    pointwise = stats.norm.logpdf(data.amplitude, mean, posterior.scales.sigma[:, None])
     given = arviz.from_dict({"log_likelihood": {"amplitude": pointwise.reshape(4, 1000, -1)}})
     trace["log_likelihood"], efficiency = given.log_likelihood, diagnose(trace).efficiency
     with pytest.warns(UserWarning, match="Pareto"):
         expected = arviz.loo(trace, pointwise=True, reff=arviz_efficiency(efficiency, 4000))
-    found = estimate_loo(design, posterior.scales, posterior.coefficients, efficiency, 2)
+    found = estimate_loo(data, posterior.scales, posterior.coefficients, efficiency, 2)
     np.testing.assert_allclose(found.elpd, expected.elpd_i, rtol=1e-9)
     np.testing.assert_allclose(found.k, expected.pareto_k, atol=1e-7)
     assert found.item_elpd.sum() == pytest.approx(expected.elpd)
 
 
 def test_loo_by_item_equals_arviz_on_each_items_joint_density(fitted):
-    design, posterior = fitted
+    data, posterior = fitted
     scales, joint = posterior.scales, []
-    residuals = design.amplitude - posterior.coefficients @ design.matrix().T
-    for own in (design.codes["item"] == item for item in range(len(design.levels["item"]))):
-        same = design.codes["component"][own, None] == design.codes["component"][own]
+    residuals = data.amplitude - posterior.coefficients @ data.matrix().T
+    for own in (data.codes["item"] == item for item in range(len(data.levels["item"]))):
+        same = data.codes["component"][own, None] == data.codes["component"][own]
         cov = np.multiply.outer(scales.item_sd**2, same) + np.multiply.outer(
             scales.sigma**2, np.eye(len(same))
         )
@@ -171,7 +171,7 @@ def test_loo_by_item_equals_arviz_on_each_items_joint_density(fitted):
         )
         joint.append(-(quadratic + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
     weights, k = array_stats.psislw(np.array(joint), arviz_efficiency(0.8, 4000))
-    found = estimate_loo(design, scales, posterior.coefficients, 0.8)
+    found = estimate_loo(data, scales, posterior.coefficients, 0.8)
     np.testing.assert_allclose(found.elpd, np.log(np.exp(weights + joint).sum(axis=1)), rtol=1e-9)
     np.testing.assert_allclose(found.k, k, atol=1e-7)
 
@@ -186,19 +186,19 @@ def test_the_error_of_a_sum_is_clustered():
 
 
 def test_unpooled_slopes_are_each_participants_least_squares(rng):
-    design = make_design(simulate_trials(5, 30, 1), "a", "paper")
-    coefficients = np.zeros((3, design.matrix().shape[1]))
-    coefficients[:, : design.columns["participant"].stop] = rng.standard_normal(12)
+    data = make_data(simulate_trials(5, 30, 1), "a", "paper")
+    coefficients = np.zeros((3, data.matrix().shape[1]))
+    coefficients[:, : data.columns["participant"].stop] = rng.standard_normal(12)
     found = effects.unpooled_slopes(
-        design, coefficients, effects.slopes(design, coefficients)["participant_slope"]
+        data, coefficients, effects.slopes(data, coefficients)["participant_slope"]
     )
-    rows = [design.codes["participant"] == n for n in range(5)]
-    expected = [np.polyfit(design.predictor[own], design.amplitude[own], 1)[0] for own in rows]
+    rows = [data.codes["participant"] == n for n in range(5)]
+    expected = [np.polyfit(data.predictor[own], data.amplitude[own], 1)[0] for own in rows]
     np.testing.assert_allclose(found, expected)
 
 
 def test_a_crossing_too_large_to_solve_is_refused():
     trials = simulate_trials(600, 1100, 1)
-    collapsed.check_size(make_design(trials, "none", "paper"))
+    collapsed.check_size(make_data(trials, "none", "paper"))
     with pytest.raises(InputError, match="600 participants crossed with 1,100 items"):
-        collapsed.check_size(make_design(trials, "none", "items"))
+        collapsed.check_size(make_data(trials, "none", "items"))

@@ -9,15 +9,15 @@ import xarray
 from bs4 import BeautifulSoup
 
 from lmfmri import api
-from lmfmri.data.simulate_trials import simulate_trials
-from lmfmri.data.trials import load_trials
 from lmfmri.erp import sampling
-from lmfmri.erp.design import make_design
+from lmfmri.erp.data import make_data
 from lmfmri.erp.fit import write_fit
+from lmfmri.erp.trials.selection import load_trials
+from lmfmri.erp.trials.simulate import simulate_trials
 from lmfmri.errors import IncompleteSweepError
-from lmfmri.report.database import local_uri, open_client
 from lmfmri.store import Store
 from lmfmri.sweep import Corpus, Erp, Sweep
+from lmfmri.tracking.database import local_uri, open_client
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -99,7 +99,7 @@ def test_a_fit_that_has_not_converged_is_no_result(tmp_path, monkeypatch):
     path = simulate_trials(tmp_path / "trials.csv", 2, 2)
     trials = load_trials(Erp(trials=path, predictors=["true_surprisal"]))
     monkeypatch.setattr(sampling, "sample", partial(sampling.sample, draws=20))
-    write_fit(Store(tmp_path / "store"), make_design(trials, "true_surprisal", "paper"))
+    write_fit(Store(tmp_path / "store"), make_data(trials, "true_surprisal", "paper"))
     with pytest.raises(IncompleteSweepError, match=r"true_surprisal, in the paper .* not converge"):
         api.erp(path, "true_surprisal", tmp_path, models=["paper"])
     loo = pandas.read_parquet(tmp_path / "erp_loo.parquet").set_index("predictor")

@@ -9,10 +9,10 @@ import pytest
 from scipy.io import savemat
 
 from lmfmri import api
-from lmfmri.data.simulate_trials import simulate_trials
-from lmfmri.data.trial_file import COMPONENTS, TrialFile
-from lmfmri.data.trials import load_trials
-from lmfmri.data.word_classes import word_classes
+from lmfmri.erp.trials.file import COMPONENTS, TrialFile
+from lmfmri.erp.trials.selection import load_trials
+from lmfmri.erp.trials.simulate import simulate_trials
+from lmfmri.erp.trials.word_classes import word_classes
 from lmfmri.errors import InputError
 
 SENTENCES = ["I cannot tell you more.", "Helen ran, and fell.", "He didn't go."]

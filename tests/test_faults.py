@@ -213,15 +213,17 @@ def test_scoring_into_a_bucket_that_refuses_requests(study, tiny_gpt2, aws, tmp_
     assert (tmp_path / "results/lab/a/report.html").is_file()
 
 
-def test_an_unreachable_mlflow_server_loses_nothing(calm, inputs, tmp_path, monkeypatch):
+def test_an_unreachable_mlflow_server_loses_nothing(calm, inputs, tmp_path, monkeypatch, capsys):
     shutil.copytree(calm / "store", tmp_path / "store")
     monkeypatch.chdir(inputs)
     with socket.socket() as closed, monkeypatch.context() as patch:
         closed.bind(("127.0.0.1", 0))
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-        with pytest.raises(TrackingError, match="results are stored, but MLflow"):
-            api.run("ordeal.py", tmp_path)
+        assert len(api.run("ordeal.py", tmp_path)) == 6
+        assert "results are stored, but MLflow" in capsys.readouterr().err
+        with pytest.raises(TrackingError):
+            api.report(tmp_path)
     assert (tmp_path / "report.html").is_file()
     api.run("ordeal.py", tmp_path)
     assert_undisturbed(tmp_path, calm)

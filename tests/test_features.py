@@ -8,6 +8,7 @@ import transformers
 from builders import make_tiny_model, sentences, story_of
 
 from lmfmri.actors.features import read_layers
+from lmfmri.data.clock import Scans
 from lmfmri.data.study import Run
 from lmfmri.errors import InputError
 from lmfmri.models.baselines import RandomEmbeddings, WordRate
@@ -52,7 +53,7 @@ def test_equals_one_pass_per_word(tmp_path, kind, earlier):
     labels = ["hasn't", "symbolize", ",", *TOKENS[:30]]
     expected = word_by_word(folder, story_of(labels), kind == "bert", earlier)
     assert expected.shape == (len(labels), 3 * 16)
-    found = features(Transformer(folder), labels, sentences=earlier)
+    found = features(Transformer.load(folder), labels, sentences=earlier)
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
@@ -63,7 +64,7 @@ def test_equals_one_pass_per_word(tmp_path, kind, earlier):
 def test_the_last_layer_skips_the_context_only_where_that_changes_nothing(
     tmp_path, kind, config, skips
 ):
-    model = Transformer(make_tiny_model(tmp_path, kind, **config))
+    model = Transformer.load(make_tiny_model(tmp_path, kind, **config))
     found = features(model, TOKENS)
     assert (model._n_attentions == 2) == skips
     model._n_attentions = -1
@@ -72,7 +73,7 @@ def test_the_last_layer_skips_the_context_only_where_that_changes_nothing(
 
 @pytest.mark.parametrize("earlier", [None, 3])
 def test_a_causal_model_never_sees_a_later_word(tiny_gpt2, earlier):
-    model = Transformer(tiny_gpt2)
+    model = Transformer.load(tiny_gpt2)
     whole = features(model, TOKENS, sentences=earlier)
     assert np.abs(whole).sum(axis=1).all()
     for cut in range(1, len(TOKENS), 4):
@@ -81,7 +82,7 @@ def test_a_causal_model_never_sees_a_later_word(tiny_gpt2, earlier):
 
 
 def test_a_masked_model_sees_to_the_end_of_the_sentence_and_no_further(tiny_bert):
-    model, first = Transformer(tiny_bert), ["it", "was", "the", "."]
+    model, first = Transformer.load(tiny_bert), ["it", "was", "the", "."]
     base = features(model, [*first, *TOKENS])
     np.testing.assert_allclose(features(model, [*first, "a", "."])[:4], base[:4], atol=2e-5)
     assert np.abs(features(model, ["it", "was", "a", ".", *TOKENS])[0] - base[0]).max() > 1e-2
@@ -89,7 +90,7 @@ def test_a_masked_model_sees_to_the_end_of_the_sentence_and_no_further(tiny_bert
 
 @pytest.mark.parametrize("kind", ["gpt2", "bert", "roberta"])
 def test_batched_equals_alone_in_a_story_longer_than_the_window(tmp_path, kind):
-    model = Transformer(make_tiny_model(tmp_path, kind))
+    model = Transformer.load(make_tiny_model(tmp_path, kind))
     batched = features(model, TOKENS, sentences=1)
     model.batch_tokens = 1
     np.testing.assert_allclose(batched, features(model, TOKENS, sentences=1), atol=2e-5)
@@ -117,7 +118,7 @@ def test_a_sub_word_that_spans_two_words_belongs_to_the_later():
 
 
 def test_each_layer_has_unit_mean_norm(tiny_gpt2):
-    found = read_layers(Transformer(tiny_gpt2), Run(story_of(TOKENS), 9, 0), Context())
+    found = read_layers(Transformer.load(tiny_gpt2), Run(story_of(TOKENS), Scans(9, 2)), Context())
     norms = np.linalg.norm([layer.values for layer in found], axis=2).T
     np.testing.assert_allclose(norms.mean(axis=0), 1, rtol=1e-5)
     assert norms[:, 0].std() > 0.01
@@ -132,7 +133,7 @@ def test_causal_loss_counts_the_first_token_after_the_models_own_start_token(tin
         ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer(text)["input_ids"]]])
         nats += network(ids, labels=ids).loss.item() * (ids.shape[1] - 1)
         count += ids.shape[1] - 1
-    loss = Transformer(tiny_gpt2).loss(texts)
+    loss = Transformer.load(tiny_gpt2).loss(texts)
     assert (loss.n_tokens, loss.n_bytes, loss.masked) == (count, 13, False)
     assert loss.nats == pytest.approx(nats, rel=1e-5)
 
@@ -144,22 +145,24 @@ def test_masked_loss_hides_each_token_once(tiny_bert):
     for at in range(1, ids.shape[1] - 1):
         masked = ids.index_fill(1, torch.tensor(at), tokenizer.mask_token_id)
         nats -= network(masked).logits[0, at].log_softmax(-1)[ids[0, at]].item()
-    loss = Transformer(tiny_bert).loss(["it was the"])
+    loss = Transformer.load(tiny_bert).loss(["it was the"])
     assert loss.nats == pytest.approx(nats, rel=1e-5)
     assert loss.masked
     assert np.isnan(loss.bits_per_byte)
 
 
 def test_a_masked_model_that_ignores_its_context_is_still_masked(tmp_path):
-    model = Transformer(make_tiny_model(tmp_path, "bert", initializer_range=1e-6))
+    model = Transformer.load(make_tiny_model(tmp_path, "bert", initializer_range=1e-6))
     assert model.loss(["it was"]).masked
 
 
 def test_a_model_without_its_head_has_features_but_no_loss(tiny_bert, tmp_path):
     shutil.copytree(tiny_bert, tmp_path, dirs_exist_ok=True)
     transformers.AutoModel.from_pretrained(tiny_bert).save_pretrained(tmp_path)
-    model = Transformer(tmp_path)
-    np.testing.assert_array_equal(features(model, TOKENS), features(Transformer(tiny_bert), TOKENS))
+    model = Transformer.load(tmp_path)
+    np.testing.assert_array_equal(
+        features(model, TOKENS), features(Transformer.load(tiny_bert), TOKENS)
+    )
     assert model.loss(["it was"]) is None
 
 
@@ -167,7 +170,9 @@ def test_bfloat16_weights(tiny_gpt2, tmp_path):
     shutil.copytree(tiny_gpt2, tmp_path, dirs_exist_ok=True)
     network = transformers.AutoModelForCausalLM.from_pretrained(tiny_gpt2)
     network.bfloat16().save_pretrained(tmp_path)
-    found, expected = (features(Transformer(folder), TOKENS) for folder in (tmp_path, tiny_gpt2))
+    found, expected = (
+        features(Transformer.load(folder), TOKENS) for folder in (tmp_path, tiny_gpt2)
+    )
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, expected, atol=0.2)
 
@@ -206,7 +211,7 @@ def test_pickled_or_incomplete_weights_are_refused(tiny_gpt2, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"n_layer": 3}))
     with pytest.raises(InputError, match=r"lack transformer\.h\.2"):
-        Transformer(folder)
+        Transformer.load(folder)
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(InputError, match="loads no pickle"):
         resolve_model(Store(tmp_path / "store"), str(folder))

@@ -7,7 +7,7 @@ from builders import lmfmri
 
 from lmfmri import api
 from lmfmri.corpus.documents import list_files, read_documents
-from lmfmri.data.download import Remote, download, download_all
+from lmfmri.datasets.download import Remote, download, download_all
 from lmfmri.errors import LmfmriError
 
 

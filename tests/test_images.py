@@ -12,12 +12,12 @@ from nilearn import signal
 from nilearn.image import resample_img
 from nilearn.masking import compute_epi_mask
 
-from lmfmri.data.bold import inspect_bold, read_bold
-from lmfmri.data.grid import write_image
+from lmfmri.data.fmri.bold import inspect_bold, read_bold
+from lmfmri.data.fmri.resampling import space_at
 from lmfmri.data.group_mask import with_group_mask
-from lmfmri.data.resampling import grid_at
+from lmfmri.data.recording import map_subject, prepare_subject, subject_keys
+from lmfmri.data.space import write_image
 from lmfmri.data.study import load_study
-from lmfmri.data.subjects import map_subject, prepare_subject, subject_keys
 from lmfmri.errors import InputError
 from lmfmri.store import Store
 
@@ -62,7 +62,7 @@ def bids(tmp_path, rng):
 
 def test_a_bids_folder_is_a_study(bids):
     study = load_study(bids)
-    assert (study.tr, [run.first_scan_at for run in study.runs]) == (2, [0.5] * 3)
+    assert (study.tr, [run.clock.start for run in study.runs]) == (2, [0.5] * 3)
     for subject in (1, 2):
         for run, file in enumerate(study.bold[f"0{subject}"], 1):
             expected = np.load(bids.parent / f"source/s{subject}_run{run}.npy")
@@ -73,7 +73,7 @@ def test_sidecars_override_what_they_inherit_and_must_agree(bids):
     (bids / "task-story_bold.json").write_text(
         '{"RepetitionTime": 2, "SliceTimingCorrected": true}'
     )
-    assert load_study(bids).runs[0].first_scan_at == 1
+    assert load_study(bids).runs[0].clock.start == 1
     file = load_study(bids).bold["02"][0]
     file.with_name(file.name.replace(".nii.gz", ".json")).write_text(json.dumps({"StartTime": 0.2}))
     with pytest.raises(InputError, match=r"StartTime is 1 for .*sub-01.* but 0\.2 for .*sub-02"):
@@ -128,7 +128,7 @@ def test_resampling_equals_nilearn(tmp_path, rng, case, voxel_mm):
     affine[0, 1] = 0.3 * (case == "oblique")
     image = nibabel.Nifti1Image(volumes, affine)
     image.to_filename(path := tmp_path / "a.nii")
-    target = grid_at(inspect_bold(path)[1], voxel_mm)
+    target = space_at(inspect_bold(path)[1], voxel_mm)
     target.affine[:3, 3] += 0.7 * (case == "shifted")
     found = read_bold(path, np.arange(target.size), target)
     expected = resample_img(nibabel.load(path), target.affine, target.shape).get_fdata()

@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
-from lmfmri.actors.problems import Problem
 from lmfmri.corpus.splits import CorpusPlan
 from lmfmri.models.interface import Context
+from lmfmri.scoring.problems import Problem
 from lmfmri.sweep import Corpus, Design, Training
 from lmfmri.training.job import Job
 

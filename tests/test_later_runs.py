@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 
 from lmfmri import api, cli
 from lmfmri.errors import InputError
-from lmfmri.report.database import local_uri, open_client, open_database
 from lmfmri.store import Store, software
 from lmfmri.store.lease import hold
 from lmfmri.sweep import Design, Sweep, driver
+from lmfmri.tracking.database import local_uri, open_client, open_database
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -208,7 +208,7 @@ def test_clean_keeps_what_an_unfinished_sweep_will_resume_from(copy, monkeypatch
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "describe_analysis", interrupt)
+        patch.setattr(driver.Recorder, "analysis", interrupt)
         with pytest.raises(KeyboardInterrupt):
             api.run(Sweep(study=study, models=["random#5"], controls=PLAIN), out)
     assert entries(out) > before

@@ -49,13 +49,13 @@ def sentence_by_sentence(folder, masked):
 )
 def test_features_are_those_of_a_plain_pass(tmp_path, kind, masked, config):
     folder = make_tiny_model(tmp_path, kind, positions=128, masked=masked, **config)
-    found = np.hstack(Transformer(folder).layers(story_of(TOKENS), Context(sentences=0)))
+    found = np.hstack(Transformer.load(folder).layers(story_of(TOKENS), Context(sentences=0)))
     np.testing.assert_allclose(found, sentence_by_sentence(folder, masked), atol=1e-4)
 
 
 def test_layer_0_of_a_mamba_is_its_embedding(tmp_path):
     folder = make_tiny_model(tmp_path, "mamba", positions=512, state_size=4)
-    model, story = Transformer(folder), story_of(TOKENS)
+    model, story = Transformer.load(folder), story_of(TOKENS)
     layers = model.layers(story, Context())
     ids, offsets = model._encode(story.text)
     network, pooling = (
@@ -77,14 +77,14 @@ def test_a_network_that_pools_its_tokens_is_refused_by_name(tmp_path):
     config = transformers.FunnelConfig(vocab_size=120, **sizes)
     transformers.FunnelForMaskedLM(config).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="funnel does not give one state for each token"):
-        Transformer(tmp_path)
+        Transformer.load(tmp_path)
 
 
 def test_xlnet_sees_no_later_sentence_and_gives_no_surprisal(tmp_path):
     make_tiny_model(tmp_path, "bert")
     config = transformers.XLNetConfig(vocab_size=120, d_model=16, n_layer=2, n_head=2, d_inner=32)
     transformers.XLNetLMHeadModel(config).save_pretrained(tmp_path)
-    model = Transformer(tmp_path)
+    model = Transformer.load(tmp_path)
     found = np.hstack(model.layers(story_of(TOKENS), Context(sentences=0)))
     np.testing.assert_allclose(found, sentence_by_sentence(tmp_path, masked=True), atol=1e-4)
     assert model.predict(["it was"]) is None
@@ -92,11 +92,11 @@ def test_xlnet_sees_no_later_sentence_and_gives_no_surprisal(tmp_path):
 
 def test_a_chat_models_turn_marker_is_not_its_start_token(tmp_path):
     folder = make_tiny_model(tmp_path, "llama", vocab_size=330)
-    before = Transformer(folder).loss(["it was the"]).nats
+    before = Transformer.load(folder).loss(["it was the"]).nats
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.add_special_tokens({"bos_token": "<|im_start|>", "eos_token": "<|im_end|>"})
     tokenizer.save_pretrained(folder)
-    assert Transformer(folder).loss(["it was the"]).nats == before
+    assert Transformer.load(folder).loss(["it was the"]).nats == before
 
 
 def test_a_planted_effect_of_position_is_recovered(rng):
@@ -110,7 +110,7 @@ def test_a_planted_effect_of_position_is_recovered(rng):
 def test_centring_takes_the_windows_sawtooth_out(tmp_path, kind):
     """A network with a strong wave for its positions reads a story at two window lengths."""
     folder = make_tiny_model(tmp_path, kind, positions=128)
-    model, story = Transformer(folder), story_of([t for s in sentences(60) for t in s])
+    model, story = Transformer.load(folder), story_of([t for s in sentences(60) for t in s])
     body = model.network.base_model
     table = body.wpe if kind == "gpt2" else body.embeddings.position_embeddings
     table.weight.data = 0.3 * torch.sin(torch.arange(128)[:, None] / 25 + torch.arange(16))
@@ -125,7 +125,7 @@ def test_centring_takes_the_windows_sawtooth_out(tmp_path, kind):
 def test_centred_features_owe_nothing_to_later_words(tiny_gpt2):
     def features(labels):
         return np.hstack(
-            Transformer(tiny_gpt2).layers(story_of(labels), Context(positions="centred"))
+            Transformer.load(tiny_gpt2).layers(story_of(labels), Context(positions="centred"))
         )
 
     other = features([*TOKENS[:20], "quite", "different"])

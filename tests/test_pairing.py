@@ -10,11 +10,11 @@ from scipy.io import savemat
 from test_study import as_images, prepared
 
 from lmfmri import api
-from lmfmri.data.bold import read_bold
-from lmfmri.data.confounds import confounds_file
+from lmfmri.data.fmri.bold import read_bold
+from lmfmri.data.fmri.confounds import confounds_file
 from lmfmri.data.study import load_study
-from lmfmri.encoding.lags import fit_by_lag
 from lmfmri.errors import InputError
+from lmfmri.scoring.lags import fit_by_lag
 
 
 def save_hdf5(path, matrix):

@@ -5,9 +5,9 @@ import pandas
 import pytest
 from builders import story_of, timings_of
 
-from lmfmri.data.regressors import find_regressors, read_runs
+from lmfmri.data.stimulus.features import find_features, read_runs
 from lmfmri.errors import InputError
-from lmfmri.models.nuisance import word_nuisance
+from lmfmri.scoring.nuisance import word_nuisance
 
 TOKENS = ["The", "cat", "didn’t", "purr", ".", "It", "was", "a", "well-fed", "zzqx", "."]
 WORDS = [token for token in TOKENS if token != "."]
@@ -84,7 +84,7 @@ def test_refusals(tmp_path, columns, message):
 def test_runs_are_in_the_order_of_their_numbers_and_no_pickle_is_loaded(tmp_path):
     for run in (10, 9):
         np.save(tmp_path / f"[a]{run}.npy", np.array([{}] * 9), allow_pickle=True)
-    files = find_regressors(f"{tmp_path}/[a]{{run}}.npy")
+    files = find_features(f"{tmp_path}/[a]{{run}}.npy")
     assert [file.stem for file in files] == ["[a]9", "[a]10"]
     with pytest.raises(InputError, match="cannot be read"):
         read(files[0])

@@ -15,9 +15,9 @@ import pytest
 import xarray
 
 from lmfmri import api
-from lmfmri.report.database import local_uri, open_client
 from lmfmri.store.keys import key_of_file
 from lmfmri.sweep.script import load_sweep
+from lmfmri.tracking.database import local_uri, open_client
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -51,7 +51,9 @@ def tables():
 def as_in_that_release(script):
     """Load a sweep, with the raw positions that were then the only ones."""
     sweep = load_sweep(Path(script))
-    return sweep.changed(designs=[dict(each) | {"positions": "raw"} for each in sweep.designs])
+    return sweep.changed(
+        designs=[each.model_copy(update={"positions": "raw"}) for each in sweep.designs]
+    )
 
 
 def assert_tables_hold(before):
@@ -100,6 +102,7 @@ def test_its_sweeps_compute_only_the_published_transformer_again(lab):
     api.run("erps.py", RESULTS)
     assert entries.items() <= computed(RESULTS).items()
     new = {key_of_file(name) for name in computed(RESULTS).keys() - entries}
+    new -= {result.summaries["folds"] for result in results}  # read from the stored shards
     users = {result.model.split()[0] for result in results if new.intersection(result.uses)}
     assert users == {"published"}
     assert not [key for key in new if key.startswith(("checkpoint", "subject", "erp"))]
@@ -140,6 +143,7 @@ def test_a_study_of_volumes_has_its_keys_and_scores(lab):
     keys = {key for key in computed(Path("out")) if not re.match(r"\w+/[0-9a-f]{32}-", key)}
     pinned = set(Path("volume_keys.txt").read_text().split())
     (published,) = (result for result in results if "published" in result.model)
+    keys -= {result.summaries["folds"] for result in results}
     assert len(keys) == len(pinned)
     assert {key_of_file(name) for name in keys - pinned} <= set(published.uses)
     found, expected = map(pandas.read_parquet, ["out/scores.parquet", "volume_scores.parquet"])

@@ -15,12 +15,12 @@ from oracles import correlate
 from scipy import signal, stats
 
 from lmfmri import api
-from lmfmri.data.grid import Grid, write_image
 from lmfmri.data.simulate import region
+from lmfmri.data.space import Space, write_image
 from lmfmri.errors import InputError
-from lmfmri.report.contrasts import comparable_group, find_contrasts
-from lmfmri.report.cortex import covers_cortex, draw_cortex
-from lmfmri.report.results import Result
+from lmfmri.report.figures.surface import covers_cortex, draw_cortex
+from lmfmri.results.contrasts import comparable_group, find_contrasts
+from lmfmri.results.records import Result
 from lmfmri.store import Store
 from lmfmri.sweep import Statistics
 
@@ -84,7 +84,7 @@ def test_names_stay_text_and_the_views_come_back_from_the_store_alone(tiny_gpt2,
     name = "<script>alert(1)&$\\frac$"
     model, out = str(shutil.copytree(tiny_gpt2, tmp_path / name)), tmp_path / "out"
     study = write_study(tmp_path / "study", n_channels=8)
-    grid = Grid("gifti", (3, 5), layout="LR")
+    grid = Space("gifti", (3, 5), layout="LR")
     for file in study.parent.glob("*.npy"):
         write_image(
             file.with_name(file.stem.replace("s1", "s<b>")),
@@ -187,12 +187,12 @@ def test_no_contrast_pairs_two_designs():
     ("centre", "view", "side"), [((-50, 25, 15), 0, 0), ((50, -70, 10), 3, 0), ((-5, 50, 10), 1, 1)]
 )
 def test_the_cortex_shows_a_region_on_its_own_hemisphere_and_end(centre, view, side):
-    grid = Grid(
+    grid = Space(
         "volume", (37, 46, 38), nibabel.affines.from_matvec(4 * np.eye(3), [-72, -106, -64])
     )
     shown = region(grid, [centre]) & ((np.arange(37) * 4 - 72) * centre[0] > 0)[:, None, None]
     image = draw_cortex(grid, [(np.ones(grid.shape), shown, colormaps["Reds"], Normalize(0, 1))])
-    by_half = (image[..., 0] > image[..., 2] + 0.1).sum(axis=0).reshape(8, -1).sum(axis=1)
+    by_half = (image[..., 0] > image[..., 2] + 25.0).sum(axis=0).reshape(8, -1).sum(axis=1)
     assert by_half[2 * view + side] > 0.9 * by_half.sum() > 0
     assert covers_cortex(grid)
-    assert not covers_cortex(Grid("volume", (37, 46, 38), np.eye(4)))
+    assert not covers_cortex(Space("volume", (37, 46, 38), np.eye(4)))

@@ -8,10 +8,10 @@ from nilearn.glm.second_level import SecondLevelModel
 from nilearn.masking import apply_mask
 from scipy import stats
 
-from lmfmri.data.grid import Grid
+from lmfmri.data.space import Space
 from lmfmri.stats.group import Statistics, group_test, interval, overlap, smooth, top_share
 
-GRID = Grid("volume", (8, 9, 7), np.diag([4.0, 4, 3, 1]))
+GRID = Space("volume", (8, 9, 7), np.diag([4.0, 4, 3, 1]))
 CHANNELS = np.flatnonzero(np.arange(GRID.size) % 8 > 1)
 CORRECTIONS = ["bonferroni", "fdr", "permutation"]
 

@@ -128,8 +128,13 @@ def test_a_stored_sweep_of_this_format_still_opens_and_resumes(tmp_path):
     """The fixture is a simulated study and its store. Never regenerate it for the same format."""
     shutil.unpack_archive(Path(__file__).with_name("store_format_3.zip"), tmp_path)
     assert set(api.status(tmp_path).values()) == {"done"}
-    before = set(tmp_path.glob("store/[ds]*/*"))
+
+    def computed():
+        kinds = ("design", "sample", "shard", "subject", "null")
+        return {file for kind in kinds for file in (tmp_path / "store" / kind).rglob("*")}
+
+    before = computed()
     (result,) = api.score(tmp_path / "study/study.yaml", "word-rate", tmp_path)
     assert result.brain_score == pytest.approx(0.3384104, abs=1e-6)
-    assert set(tmp_path.glob("store/[ds]*/*")) == before
+    assert computed() == before
     assert (tmp_path / "report.html").is_file()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from builders import sentences, story_of, timings_of
 
-from lmfmri.data.alignment import align_transcript, join_labels
-from lmfmri.data.story import make_story
-from lmfmri.data.timings import Timings, read_timings
+from lmfmri.data.stimulus.alignment import align_transcript, join_labels
+from lmfmri.data.stimulus.story import make_story
+from lmfmri.data.stimulus.timings import Timings, read_timings
 from lmfmri.errors import InputError
 
 

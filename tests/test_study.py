@@ -8,13 +8,15 @@ from builders import edit_study, write_study
 from nilearn.masking import apply_mask
 from scipy import signal, stats
 
-from lmfmri.actors.features import Stimulus, extract
-from lmfmri.data.bold import read_bold
+from lmfmri.actors.features import extract
+from lmfmri.data.fmri.bold import read_bold
+from lmfmri.data.fmri.cleaning import clean
+from lmfmri.data.recording import load_subject, map_subject, prepare_subject, subject_keys
 from lmfmri.data.study import load_study
-from lmfmri.data.subjects import clean, load_subject, map_subject, prepare_subject, subject_keys
-from lmfmri.encoding.settings import Design
 from lmfmri.errors import InputError
 from lmfmri.models.sources import resolve_model
+from lmfmri.scoring.design import Design
+from lmfmri.scoring.extraction import Extraction
 from lmfmri.store import Store
 from lmfmri.store.inputs import stage
 
@@ -23,7 +25,7 @@ def prepared(path, name="1"):
     study, store = load_study(path), Store(path.parent / "store")
     key = subject_keys(store, study)[name]
     prepare_subject(store, key, study, name)
-    subject, sizes = load_subject(store, name, key), [f.stop - f.start for f in study.folds]
+    subject, sizes = load_subject(store, name, key), [f.stop - f.start for f in study.splits.folds]
     series, edges = map_subject(store, key), np.cumsum(sizes)[:-1]
     return subject, [np.split(series[s.start : s.stop].T, edges) for s in subject.shards]
 
@@ -112,7 +114,7 @@ def test_regions_in_another_order_are_refused(study):
     for file in study.parent.glob("*.npy"):
         save(file, "LATL RATL LPTL LIPL LIFG")
     edit_study(study, bold="s{subject}_run{run}.txt")
-    assert load_study(study).grid.headings[-1] == "LIFG"
+    assert load_study(study).space.headings[-1] == "LIFG"
     save(study.parent / "s2_run3.npy", "RATL latl LPTL LIPL LIFG")
     with pytest.raises(InputError, match=r"s2_run3.txt has the columns of .* in another order"):
         load_study(study)
@@ -151,7 +153,7 @@ def test_a_run_of_the_wrong_length_is_trimmed_only_on_request(study):
     ("n_runs", "starts"), [(1, [0, 20, 40, 60, 80, 100]), (2, [0, 40, 80] * 2)]
 )
 def test_few_runs_are_cut_into_blocks_with_gaps(tmp_path, n_runs, starts):
-    folds = load_study(write_study(tmp_path, n_runs=n_runs, n_scans=120)).folds
+    folds = load_study(write_study(tmp_path, n_runs=n_runs, n_scans=120)).splits.folds
     assert [fold.start for fold in folds] == starts
     assert {fold.stop - fold.start for fold in folds} == {starts[1] - 5}
 
@@ -168,8 +170,8 @@ def test_a_later_slice_time_samples_the_response_later(study):
             sidecar = {"RepetitionTime": 2, "StartTime": start_time}
             file.with_suffix(".json").write_text(json.dumps(sidecar))
         loaded, source = load_study(study), resolve_model(store, "word-rate")
-        assert loaded.runs[0].first_scan_at == start_time
-        stimulus = Stimulus(loaded.runs, loaded.tr, [Design()])
+        assert loaded.runs[0].clock.start == start_time
+        stimulus = Extraction(loaded.runs, [Design()])
         extract(store, stimulus, source, stage(store, []))
         return store.read_arrays(stimulus.design_key(source, Design()))["0"][:, 0]
 

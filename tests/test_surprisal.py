@@ -45,12 +45,12 @@ def word_by_word(folder, text, corrected):
 def test_equals_one_pass_per_word(tmp_path, kind, corrected):
     folder = make_tiny_model(tmp_path, kind, positions=128)
     expected = np.concatenate([word_by_word(folder, text, corrected) for text in TEXTS])
-    found = word_surprisal(Transformer(folder), TEXTS, corrected=corrected)
+    found = word_surprisal(Transformer.load(folder), TEXTS, corrected=corrected)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_sentence_longer_than_the_models_positions_loses_no_word(tiny_gpt2):
-    model, text = Transformer(tiny_gpt2), " ".join(TEXTS)
+    model, text = Transformer.load(tiny_gpt2), " ".join(TEXTS)
     found = word_surprisal(model, [text], corrected=False)
     assert (found > 0).tolist() == [True] * len(text.split())
     assert found.sum() == pytest.approx(model.loss([text]).nats, rel=1e-5)
@@ -172,7 +172,9 @@ def test_chinese_words_are_read_without_the_spaces_that_mark_them(tmp_path, corr
     (file := tmp_path / "in.txt").write_text("我 喜欢 小 王子 。", encoding="utf-8")
     table = api.surprisal(file, folder, corrected=corrected)
     assert len(table) == 5
-    assert table.surprisal.sum() == pytest.approx(Transformer(folder).loss(["我喜欢小王子。"]).nats)
+    assert table.surprisal.sum() == pytest.approx(
+        Transformer.load(folder).loss(["我喜欢小王子。"]).nats
+    )
     file.write_text("我喜欢小王子。", encoding="utf-8")
     with pytest.raises(InputError, match="Put spaces between the words"):
         api.surprisal(file, folder)

@@ -16,13 +16,16 @@ from scipy import signal, stats
 
 from lmfmri import api
 from lmfmri.actors.capacity import allowed_cpus
-from lmfmri.data.subjects import SHARD_VOXELS
-from lmfmri.data.timings import read_timings
+from lmfmri.data.recording import SHARD_VOXELS
+from lmfmri.data.stimulus.timings import read_timings
+from lmfmri.data.study import load_study
 from lmfmri.errors import IncompleteSweepError, InputError
-from lmfmri.report.database import local_uri, open_client
-from lmfmri.report.files import folder_name
-from lmfmri.sweep import Corpus, Resources, Sweep, Training, grid
+from lmfmri.models.baselines import RandomEmbeddings
+from lmfmri.outputs import folder_name
+from lmfmri.scoring.extraction import read_layers
+from lmfmri.sweep import Corpus, Design, Resources, Sweep, Training, grid
 from lmfmri.sweep.laptop import at_laptop_size
+from lmfmri.tracking.database import local_uri, open_client
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -54,6 +57,19 @@ def test_scores_equal_a_pipeline_of_nilearn_scipy_and_sklearn(study, tmp_path):
     assert row.brain_score == pytest.approx(expected, abs=1e-6)
     assert (row.model, row.family, row.trained, row.simulated) == ("word-rate", "word-rate", 0, 1)
     assert result.brain_score == pytest.approx(table(tmp_path).brain_score.mean())
+
+
+def test_a_run_cut_into_trimmed_blocks_equals_a_brute_force_fit(tmp_path):
+    study = write_study(tmp_path / "study", n_subjects=1, n_runs=1, n_scans=180)
+    settings = {"designs": [{"trim": 4}], "alphas": [1, 100], "controls": {"shifts": 0}}
+    results = api.score(study, "random", tmp_path, **settings)
+    (run,), design = load_study(study).runs, Design()
+    (x,) = design.matrices(run, 2, read_layers(RandomEmbeddings(), run, design.context))
+    y = stats.zscore(signal.detrend(np.load(study.parent / "s1_run1.npy"), axis=0), ddof=1)
+    blocks = [slice(max(start, 4), start + 25) for start in range(0, 180, 30)]
+    expected = brute_force_ridge([x[at] for at in blocks], [y[at] for at in blocks], [1, 100])[1]
+    np.testing.assert_allclose(results.table("folds").brain_score, expected.mean(axis=1), atol=1e-5)
+    np.testing.assert_allclose(results.map("random", "1"), expected.mean(axis=0), atol=1e-5)
 
 
 def test_running_again_computes_only_what_is_missing(study, tmp_path):

@@ -3,7 +3,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from lmfmri.data.timings import read_timings
+from lmfmri.data.stimulus.timings import read_timings
 from lmfmri.errors import InputError
 
 INTERVALS = [

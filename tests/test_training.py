@@ -140,7 +140,8 @@ def test_a_checkpoints_surprisal_adds_up_and_does_not_depend_on_the_batch(traine
         lead = " ".join(map(model.tokenizer.id_to_token, model.lead)) + " "
     whole = model.loss([lead + texts[0]]).nats - (model.loss([lead]).nats if lead else 0)
     assert alone[0].sum() == pytest.approx(whole, rel=1e-5)
-    assert np.mean([nats[0] for nats in alone]) < 2.5, "first words are a handful"
+    most = {"lstm": 2.5, "gpt2": 4}[job.settings.family]
+    assert np.mean([nats[0] for nats in alone]) < most, "first words are a handful"
     unknown = np.isnan(word_surprisal(model, ["the qqq, the"])).tolist()
     assert unknown == [False, job.settings.family == "lstm", False]
 

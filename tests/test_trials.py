@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from lmfmri import api
-from lmfmri.data.simulate_trials import simulate_trials
+from lmfmri.erp.trials.simulate import simulate_trials
 from lmfmri.errors import IncompleteSweepError
 from lmfmri.sweep import Corpus, Resources, Sweep, Training, grid
 
@@ -39,7 +39,6 @@ def test_a_diverged_trial_is_reported_and_the_others_go_on(study, books, tmp_pat
     assert again.brain_score == pytest.approx(scores.brain_score.mean(), abs=1e-6)
 
 
-@pytest.mark.slow
 def test_scoring_begins_while_a_long_trial_still_trains(study, books, tmp_path):
     models = [Training(family="lstm", name=str(n), **TINY | {"epochs": n}) for n in (1, 40)]
     results = api.run(make_sweep(study, books, models), tmp_path)

@@ -9,8 +9,8 @@ import pytest
 from builders import timings_of
 from test_timings import long_textgrid
 
-from lmfmri.data.story import make_story
-from lmfmri.data.timings import read_timings
+from lmfmri.data.stimulus.story import make_story
+from lmfmri.data.stimulus.timings import read_timings
 from lmfmri.errors import InputError
 
 ROWS = [("It", 0.5, 1.0), ("was", 1.0, 1.5), ("late.", 2.0, 2.5)]

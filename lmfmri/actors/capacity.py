@@ -11,6 +11,8 @@ from typing import Any
 import joblib
 import yaml
 
+from lmfmri.errors import InputError
+
 AUTOSCALER_CONFIG = Path("~/ray_bootstrap_config.yaml")  # `ray up` leaves it on the head
 
 
@@ -41,13 +43,13 @@ class Capacity:
 
     @classmethod
     def of(cls, alive: list[Node], config: Any = None) -> Capacity:
-        """`config` is the autoscaler's."""
+        """Add to the nodes that are `alive` those that the autoscaler's `config` allows."""
         planned: list[Node] = []
-        for name, kind in config["available_node_types"].items() if config else ():
-            count = min(kind.get("max_workers", 0), config["max_workers"])
-            planned += [Node.of(kind.get("resources", {}))] * (
-                count + (name == config["head_node_type"])
-            )
+        if config:
+            for name, kind in config["available_node_types"].items():
+                n_workers = min(kind.get("max_workers", 0), config["max_workers"])
+                count = n_workers + 1 if name == config["head_node_type"] else n_workers
+                planned += [Node.of(kind.get("resources", {}))] * count
         alive, planned = ([node for node in nodes if node.cpus] for nodes in (alive, planned))
         return cls(alive, max(alive, planned, key=lambda nodes: sum(n.cpus for n in nodes)))
 
@@ -72,6 +74,13 @@ class Capacity:
             )
             for node in self.largest
         )
+
+    def check_trial_fits(self, cpus: int, gpus: float) -> None:
+        if gpus and not self.gpus:
+            raise InputError(f"A trial asks for {gpus:g} of a GPU, but there is none.")
+        if not self.slots(cpus, gpus):
+            most = max(node.cpus for node in self.largest if node.gpus or not gpus)
+            raise InputError(f"A trial asks for {cpus} CPUs, but there are {most} on a node.")
 
     def threads(self, n_tasks: int, gpus: float = 0) -> int:
         """Give a GPU task its GPU's share of a node; share the CPUs that exist among others."""

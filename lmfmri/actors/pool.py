@@ -3,15 +3,16 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from lmfmri.actors.problems import Part, Problem, Regression, bundles
-from lmfmri.actors.runtime import RETRIES, Runtime, Steps, completed, describe_failure, raise_damage
-from lmfmri.actors.scoring import Scorer
-from lmfmri.data.subjects import SHARD_VOXELS, Shard
-from lmfmri.errors import LmfmriError
+from lmfmri.actors.resources import Resources
+from lmfmri.actors.runtime import RETRIES, Runtime, raise_damage, use_threads
+from lmfmri.data.recording import SHARD_VOXELS, Shard
+from lmfmri.errors import LmfmriError, describe_failure
+from lmfmri.scoring.problems import Batch, Problem, Regression, Work, bundles
+from lmfmri.scoring.scorer import Fitter
 from lmfmri.store import Store
 from lmfmri.terminal import progress
 
@@ -19,12 +20,32 @@ _MAX_SHARDS_PER_CALL = 8
 _RESIZE_SECONDS = 2.0
 
 
+class Scorer:
+    """The actor. It keeps the last problem's solver, and nothing that the store does not have."""
+
+    def __init__(
+        self, store: Store, regression: Regression, memory_gb: float, threads: int
+    ) -> None:
+        use_threads(threads)
+        self._store, self._regression, self._memory_gb = store, regression, memory_gb
+        self._fitter: Fitter | None = None
+
+    def ready(self) -> None:
+        self._store.require_reachable()
+
+    def score(self, problem: Problem, batches: list[Batch]) -> None:
+        if self._fitter is None or self._fitter.problem != problem:
+            self._fitter = None  # frees its memory first
+            self._fitter = Fitter(self._store, self._regression, problem, self._memory_gb)
+        self._fitter.score(batches)
+
+
 class _Call(NamedTuple):
-    """An actor that is still starting has no problem."""
+    """What an actor is doing. One that is still starting has no problem."""
 
     actor: Any
     problem: Problem | None = None
-    shards: tuple[Part, ...] = ()
+    shards: tuple[Batch, ...] = ()
 
 
 class Pool:
@@ -39,27 +60,25 @@ class Pool:
         runtime: Runtime,
         store: Store,
         regression: Regression,
-        work: Mapping[Problem, Sequence[Part]],
-        *,
-        n_actors: int | None,
-        memory_gb: float,
+        work: Work,
+        resources: Resources,
     ) -> None:
         self._runtime, self._store, self._regression = runtime, store, regression
-        self._work, self._n_actors, self._memory_gb = work, n_actors, memory_gb
+        self._work, self._resources = work, resources
         self._waiting: deque[tuple[Problem, int]] = deque()  # models not begun, and their shards
-        self._open: dict[Problem, deque[Part]] = {}
+        self._open: dict[Problem, deque[Batch]] = {}
         self._calls: dict[Any, _Call] = {}
         self._n_left = 0  # shards that no actor has been given
         self._n_useful = 0
 
-    def score(self, *, frugal: bool = False) -> Steps[dict[Problem, str]]:
+    def score(self) -> dict[Problem, str]:
         """Score every shard that is not stored, and return the failures."""
         sizes = {problem: len(self._missing(problem)) for problem in self._work}
         self._waiting, self._open = deque(pair for pair in sizes.items() if pair[1]), {}
         self._n_left = sum(sizes.values())
         # Starting an actor takes seconds, so a model of a few voxels is not shared.
         self._n_useful = sum(
-            max(1, math.ceil(sum(part.cost for part in self._work[problem]) / SHARD_VOXELS))
+            max(1, math.ceil(sum(batch.cost for batch in self._work[problem]) / SHARD_VOXELS))
             for problem, _ in self._waiting
         )
         if not self._n_left:
@@ -72,35 +91,33 @@ class Pool:
             try:
                 while self._n_left or any(call.shards for call in self._calls.values()):
                     if not self._calls or time.monotonic() - resized > _RESIZE_SECONDS:
-                        self._grow(frugal)
+                        self._grow()
                         resized = time.monotonic()
-                    for reference in completed(self._calls):
+                    for reference in self._runtime.completed(self._calls):
                         self._collect(reference, errors, deaths, advance)
-                    yield
             finally:
                 while self._calls:
                     ray.kill(self._calls.popitem()[1].actor)
         raise_damage(errors.values())
         return {problem: describe_failure(error) for problem, error in errors.items()}
 
-    def _missing(self, problem: Problem) -> list[Part]:
+    def _missing(self, problem: Problem) -> list[Batch]:
         return self._regression.missing(self._store, problem, self._work[problem])
 
-    def _grow(self, frugal: bool) -> None:
+    def _grow(self) -> None:
         """Ask for every actor that could be used. Those that wait make an autoscaler add nodes."""
         import ray
 
-        capacity = self._runtime.capacity()
-        gpus = int(capacity.gpus > 0)
-        memory = 0 if gpus else min(self._memory_gb * 1e9, capacity.node_memory)
-        working = sum(bool(call.shards) for call in self._calls.values())
-        room = capacity.slots(1, gpus, memory)
-        size = min(self._n_actors or min(room, self._n_useful), room, working + self._n_left)
-        threads = 1 if frugal else capacity.threads(size, gpus)
-        options = {"num_cpus": threads, "num_gpus": gpus, "memory": int(memory)}
-        for _ in range(size - len(self._calls)):
-            kind: Any = ray.remote(Scorer).options(**options)
-            actor = kind.remote(self._store, self._regression, self._memory_gb, threads)
+        memory_gb, working = (
+            self._resources.memory_gb,
+            sum(bool(c.shards) for c in self._calls.values()),
+        )
+        wanted = min(self._resources.actors or self._n_useful, working + self._n_left)
+        memory = 0 if self._runtime.capacity().gpus else memory_gb * 1e9
+        share = self._runtime.share(wanted, gpu=True, memory=memory)
+        for _ in range(min(wanted, share.most) - len(self._calls)):
+            kind: Any = ray.remote(Scorer).options(**share.options)
+            actor = kind.remote(self._store, self._regression, memory_gb, share.threads)
             self._calls[actor.ready.remote()] = _Call(actor)
 
     def _collect(
@@ -154,7 +171,7 @@ class Pool:
         # Calls shrink towards the end, so that all actors finish together.
         size = min(_MAX_SHARDS_PER_CALL, max(1, self._n_left // (2 * len(self._calls) + 2)))
         queue = self._open[problem]
-        leading: Any = takewhile(lambda part: isinstance(part, Shard), queue)
+        leading: Any = takewhile(lambda batch: isinstance(batch, Shard), queue)
         size = max(size, len(next(bundles(leading), [])))
         shards = tuple(queue.popleft() for _ in range(min(size, len(queue))))
         self._n_left -= len(shards)

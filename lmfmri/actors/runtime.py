@@ -3,41 +3,34 @@
 import logging
 import os
 import sys
-import tempfile
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import Any, Self
-from unittest import mock
+from typing import Any, NamedTuple, Self
 
 from threadpoolctl import threadpool_limits
 
-from lmfmri.actors.capacity import Capacity, Node, allowed_cpus, autoscaler_config
-from lmfmri.errors import DamagedEntryError, InputError, LmfmriError
-from lmfmri.guard import guarded
+from lmfmri.actors.capacity import Capacity, Node, autoscaler_config
+from lmfmri.actors.embedded import start_embedded
+from lmfmri.errors import DamagedEntryError, InputError, LmfmriError, describe_failure, root_cause
 from lmfmri.store import Store
-from lmfmri.terminal import note, progress
-
-type Steps[T] = Generator[None, None, T]  # work that never blocks for long between its steps
+from lmfmri.terminal import progress
 
 RETRIES = 10  # after a process or its node dies, as spot instances do
 _POLL_SECONDS = 0.05
 
-_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, keeps Linux on loopback too
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors, which saves most page faults
-}
-# How long Ray's processes wait for each other, unless the user has said.
-_PATIENCE = {
-    "RAY_gcs_server_port_wait_time_s": "120",
-    "RAY_agent_register_timeout_ms": "120000",
-    "RAY_worker_register_timeout_seconds": "300",
-}
-_STARTS = 3
-_MAX_TEMP_PATH = 25  # Ray adds some 80 bytes, and a socket's path may have 107
+
+class StoppedError(Exception):
+    """`Runtime.stopping` was set while this thread was waiting."""
+
+
+class Share(NamedTuple):
+    """What each of some workers gets. `options` are Ray's; `most` of them can run at once."""
+
+    threads: int
+    options: dict[str, int]
+    most: int
 
 
 def use_threads(n: int) -> None:
@@ -54,52 +47,28 @@ def worker_threads() -> int:
     return int(os.environ["OMP_NUM_THREADS"])
 
 
-def root_cause(error: BaseException) -> BaseException:
-    while getattr(error, "cause", None):
-        error = error.cause  # type: ignore[attr-defined]
-    return error
-
-
-def describe_failure(error: BaseException) -> str:
-    """Give the cause of a remote failure in one line."""
-    cause = root_cause(error)
-    text = " ".join(str(cause).split())
-    return text if isinstance(cause, LmfmriError) else f"{type(cause).__name__}: {text[:500]}"
-
-
 def raise_damage(errors: Iterable[BaseException]) -> None:
-    """A damaged entry is no failure of the work that read it: the driver computes it again."""
+    """Raise any damaged entry among these, so that the driver computes it again."""
     for cause in map(root_cause, errors):
         if isinstance(cause, DamagedEntryError):
             raise DamagedEntryError(cause.key)
 
 
-def finish[T](steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-
-
-def completed(references: Iterable[Any]) -> list[Any]:
-    """Wait briefly for one call to end, and return all that have."""
-    import ray
-
-    waiting = list(references)
-    ray.wait(waiting, timeout=_POLL_SECONDS, fetch_local=False)
-    return ray.wait(waiting, num_returns=len(waiting), timeout=0, fetch_local=False)[0]
-
-
 class Runtime:
-    """Use as a context. It joins a Ray that the caller has started, or that RAY_ADDRESS names."""
+    """Ray, as a context. It joins one that the caller has started, or that RAY_ADDRESS names.
+
+    Attributes
+    ----------
+    beside_trials : whether work must fit beside running trials, and so takes one thread a worker.
+    stopping : ends the waiting of another thread, which then cancels its work.
+    """
 
     def __init__(self, cpus: int | None = None, gpus: int | None = None) -> None:
         self._asked = (cpus, gpus)
         self._exit = ExitStack()
-        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        self._started = running
-        self.attached = running or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+        self._started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self.attached = self._started or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+        self.beside_trials, self.stopping = False, threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -109,7 +78,7 @@ class Runtime:
 
     def start(self) -> None:
         if not self._started:
-            self._join() if self.attached else self._start_embedded()
+            self._join() if self.attached else start_embedded(self._exit, *self._asked)
             self._started = True
 
     def capacity(self) -> Capacity:
@@ -120,6 +89,28 @@ class Runtime:
             raise InputError("The Ray cluster has no CPUs for work, and no workers to add.")
         return capacity
 
+    def share(self, n_workers: int, *, gpu: bool, memory: float = 0) -> Share:
+        """Share the cluster among up to that many workers, each with a `gpu` if there are any."""
+        capacity = self.capacity()
+        gpus, memory = int(gpu and capacity.gpus > 0), min(memory, capacity.node_memory)
+        most = capacity.slots(1, gpus, memory)
+        threads = cpus = 1 if self.beside_trials else capacity.threads(min(n_workers, most), gpus)
+        if self.beside_trials and not gpus and len(capacity.largest) == 1 == len(capacity.alive):
+            # On one machine the trials may hold every CPU for days, so one worker runs regardless.
+            free = sys.modules["ray"].available_resources().get("CPU", 0)
+            cpus, most = (1, min(most, int(free))) if free >= 1 else (0, 1)
+        return Share(threads, {"num_cpus": cpus, "num_gpus": gpus, "memory": int(memory)}, most)
+
+    def completed(self, references: Iterable[Any]) -> list[Any]:
+        """Wait briefly for one call to end, and return all that have."""
+        import ray
+
+        if self.stopping.is_set():
+            raise StoppedError
+        waiting = list(references)
+        ray.wait(waiting, timeout=_POLL_SECONDS, fetch_local=False)
+        return ray.wait(waiting, num_returns=len(waiting), timeout=0, fetch_local=False)[0]
+
     def tasks(
         self,
         title: str,
@@ -128,23 +119,17 @@ class Runtime:
         *,
         gpu: bool = False,
         memory_bytes: Callable[[str], float] = lambda key: 0,
-        frugal: bool = False,
-    ) -> Steps[dict[str, BaseException]]:
-        """Run each call, unless its key is stored, as a task; return the failures by key.
-
-        `frugal` tasks take one CPU each, so that they fit beside other work.
-        """
-        waiting = deque(store.missing(calls))
-        if not waiting:
+    ) -> dict[str, BaseException]:
+        """Run each call, unless its key is stored, as a task; return the failures by key."""
+        if not (waiting := deque(store.missing(calls))):
             return {}
-        capacity = self.capacity()
-        n_gpus = int(gpu and capacity.gpus > 0)
-        threads = 1 if frugal else capacity.threads(len(waiting), n_gpus)
-        window = 2 * capacity.slots(threads, n_gpus)  # holds a call's arguments only when near
+        share, most_memory = self.share(len(waiting), gpu=gpu), self.capacity().node_memory
         import ray
 
         # A worker that has used a GPU holds its memory until it exits.
-        task = ray.remote(max_calls=n_gpus, max_retries=RETRIES)(_call)
+        task = ray.remote(max_calls=share.options["num_gpus"], max_retries=RETRIES)(_call)
+        # Ray queues those that ask for a CPU. Only the next few hold their arguments.
+        window = 2 * share.most if share.options["num_cpus"] else share.most
         pending: dict[Any, str] = {}
         failures = {}
         with progress(title.format(n=len(waiting)), len(waiting)) as advance:
@@ -152,19 +137,16 @@ class Runtime:
                 while waiting or pending:
                     while waiting and len(pending) < window:
                         key = waiting.popleft()
-                        memory = min(memory_bytes(key), capacity.node_memory)
-                        options = task.options(
-                            num_cpus=threads, num_gpus=n_gpus, memory=int(memory)
-                        )
-                        pending[options.remote(store, key, calls[key], threads)] = key
-                    for reference in completed(pending):
+                        memory = int(min(memory_bytes(key), most_memory))
+                        sized = task.options(**share.options | {"memory": memory})
+                        pending[sized.remote(store, key, calls[key], share.threads)] = key
+                    for reference in self.completed(pending):
                         key = pending.pop(reference)
                         try:
                             ray.get(reference)
                         except ray.exceptions.RayError as error:
                             failures[key] = root_cause(error)
                         advance(1)
-                    yield
             finally:
                 for reference in pending:
                     ray.cancel(reference, force=True)
@@ -172,17 +154,17 @@ class Runtime:
         return failures
 
     def run(
-        self, title: str, store: Store, calls: Mapping[str, Callable[[], object]]
+        self, title: str, store: Store, calls: Mapping[str, Callable[[], object]], **needs: Any
     ) -> dict[str, str]:
         """Run tasks that may fail, and return the causes by key."""
-        failures = finish(self.tasks(title, store, calls))
+        failures = self.tasks(title, store, calls, **needs)
         return {key: describe_failure(error) for key, error in failures.items()}
 
     def require(self, title: str, store: Store, calls: Mapping[str, Callable[[], object]]) -> None:
         """Run tasks that the sweep cannot do without."""
-        for error in finish(self.tasks(title, store, calls)).values():
-            kind = InputError if isinstance(error, InputError) else LmfmriError
-            raise kind(describe_failure(error))
+        if errors := list(self.tasks(title, store, calls).values()):
+            kind = InputError if isinstance(errors[0], InputError) else LmfmriError
+            raise kind(describe_failure(errors[0]))
 
     def _join(self) -> None:
         import ray
@@ -192,51 +174,6 @@ class Runtime:
         except (ConnectionError, ValueError) as error:
             raise InputError(f"RAY_ADDRESS names no running cluster: {error}") from None
         self._exit.callback(ray.shutdown)
-
-    def _start_embedded(self) -> None:
-        """Try more than once, since Ray gives its processes little time to start."""
-        self._exit.enter_context(mock.patch.dict(os.environ, _PATIENCE | os.environ | _ENVIRONMENT))
-        for attempt in range(1, _STARTS + 1):
-            try:
-                with ExitStack() as stack:
-                    self._try_to_start(stack)
-                    self._exit.enter_context(stack.pop_all())
-                return
-            except Exception as error:  # Ray raises a plain Exception when it times out
-                if attempt == _STARTS:
-                    raise LmfmriError(
-                        f"Ray did not start in {_STARTS} attempts ({describe_failure(error)}). The "
-                        "machine may be too busy or short of memory. Nothing is lost: run the "
-                        "command again."
-                    ) from None
-                note("Ray did not start, perhaps since the machine is busy. Trying again.")
-
-    def _try_to_start(self, stack: ExitStack) -> None:
-        import ray
-        from ray._private import node, ray_constants
-
-        # The variable that keeps Ray on loopback is read on import, which may have happened before.
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        parent = None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp"
-        temp = tempfile.mkdtemp(prefix="ray", dir=parent)
-        mark = stack.enter_context(guarded(temp))
-        stack.callback(ray.shutdown, wait_for_processes=True)
-        # Even with the dashboard off, its API server would probe cloud metadata addresses.
-        with mock.patch.object(node.Node, "start_api_server", autospec=True):
-            os.environ.update(mark)
-            try:
-                ray.init(
-                    address="local",
-                    num_cpus=self._asked[0] or allowed_cpus(),
-                    num_gpus=self._asked[1],
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    _temp_dir=temp,
-                )
-            finally:  # the caller's own processes must not inherit the mark
-                for name in mark:
-                    del os.environ[name]
 
 
 def _call(store: Store, key: str, call: Callable[[], object], threads: int) -> None:

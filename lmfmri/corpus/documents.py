@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
-from lmfmri.data.files import read_text
+from lmfmri.data.text.files import read_text
 from lmfmri.errors import InputError
 
 SUFFIXES = (".txt", ".jsonl", ".jsonl.gz", ".parquet")

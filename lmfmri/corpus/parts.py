@@ -12,14 +12,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lmfmri.arrays import AnyArray, Indices
 from lmfmri.corpus.documents import list_files, read_documents
 from lmfmri.corpus.stimulus import StimulusFinder
-from lmfmri.data.story import plain_words
+from lmfmri.data.stimulus.story import plain_words
 from lmfmri.store import Store, make_key
 from lmfmri.store.entries import checksum
 
@@ -32,7 +31,7 @@ INDEX = np.dtype([("start", "i8"), ("size", "i8"), ("hash", "u8"), ("sketch", "u
 
 
 @dataclass(frozen=True)
-class Part:
+class CorpusPart:
     """Until it `is_read`, its `key` is only the likeliest. The entry `pointer` has the real one."""
 
     key: str
@@ -41,7 +40,7 @@ class Part:
     is_read: bool
 
 
-def plan_parts(store: Store, source: Path | None, stimuli: Sequence[str]) -> list[Part]:
+def plan_parts(store: Store, source: Path | None, stimuli: Sequence[str]) -> list[CorpusPart]:
     groups: list[list[Path]] = []
     size = _PART_BYTES
     for file in [] if source is None else list_files(source):
@@ -54,7 +53,9 @@ def plan_parts(store: Store, source: Path | None, stimuli: Sequence[str]) -> lis
     for files in groups:
         key = make_key("documents", files=store.fingerprint(files), stimuli=stimuli)
         is_read = store.has(pointer := make_key("screened", documents=key))
-        parts.append(Part(store.read_json(pointer) if is_read else key, files, pointer, is_read))
+        parts.append(
+            CorpusPart(store.read_json(pointer) if is_read else key, files, pointer, is_read)
+        )
     return parts
 
 
@@ -66,7 +67,7 @@ def stored_parts(store: Store) -> dict[str, str]:
 
 
 def prepare_part(
-    store: Store, part: Part, stimuli: Sequence[str], stored: Mapping[str, str] | None = None
+    store: Store, part: CorpusPart, stimuli: Sequence[str], stored: Mapping[str, str] | None = None
 ) -> None:
     """Store the part's documents end to end, leaving out those that hold a stimulus."""
     with store.draft() as draft:
@@ -109,11 +110,11 @@ def _sketch(text: str) -> list[int]:
     return smallest if len(smallest) == SKETCH_SIZE else [0] * SKETCH_SIZE
 
 
-def read_index(store: Store, part_key: str) -> NDArray[Any]:
+def read_index(store: Store, part_key: str) -> AnyArray:
     return np.fromfile(store.path(part_key, "index"), INDEX)
 
 
-def read_passages(store: Store, part_keys: Sequence[str], rows: NDArray[np.int64]) -> Iterator[str]:
+def read_passages(store: Store, part_keys: Sequence[str], rows: Indices) -> Iterator[str]:
     """Yield the text of each (part, start, size) row."""
     text_file = cache(lambda part: store.path(part_keys[part], "text"))
     for part, start, size in rows:

@@ -10,12 +10,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.corpus.parts import INDEX, SKETCH_SIZE, Part, plan_parts, read_index, read_passages
+from lmfmri.arrays import AnyArray, Indices
+from lmfmri.corpus.parts import (
+    INDEX,
+    SKETCH_SIZE,
+    CorpusPart,
+    plan_parts,
+    read_index,
+    read_passages,
+)
 from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES, Corpus
 from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
 
-type Rows = NDArray[np.int64]  # (passages, 3): part, start, size
+type Rows = Indices  # (passages, 3): part, start, size
 
 _EXCERPT_BYTES = 10_000
 
@@ -26,7 +34,7 @@ class CorpusPlan:
 
     key: str
     settings: Corpus
-    parts: list[Part]
+    parts: list[CorpusPart]
     n_book_parts: int
 
     @property
@@ -139,7 +147,7 @@ def take_bytes(rows: Rows, n_bytes: int) -> Rows:
     return taken
 
 
-def _distinct(index: NDArray[Any]) -> NDArray[np.intp]:
+def _distinct(index: AnyArray) -> NDArray[np.intp]:
     """Order documents by hash, without copies or further editions of an earlier one."""
     _, order = np.unique(index["hash"], return_index=True)
     keep = np.ones(len(order), dtype=bool)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lmfmri.data.story import PHRASE_WORDS, phrases, plain_words
+from lmfmri.data.stimulus.story import PHRASE_WORDS, phrases, plain_words
 
 # A long document holds the stimulus if it shares this many separate phrases with it.
 _SEPARATE_PHRASES = 5

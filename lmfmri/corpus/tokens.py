@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from lmfmri.arrays import AnyArray, Indices
 from lmfmri.corpus.parts import read_passages
 from lmfmri.corpus.splits import CorpusPlan, Rows, held_out_texts, take_bytes, training_rows
 from lmfmri.corpus.tokenizer import SEPARATOR, TokenizerKind, train_tokenizer
@@ -72,14 +72,14 @@ class TokenSet:
 class TokenStream:
     """Memory-mapped shards, read as if they were one array."""
 
-    def __init__(self, shards: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, shards: Sequence[AnyArray]) -> None:
         self.shards = shards
         self._edges = np.cumsum([0, *map(len, shards)])
 
     def __len__(self) -> int:
         return int(self._edges[-1])
 
-    def read(self, start: int, length: int) -> NDArray[np.int64]:
+    def read(self, start: int, length: int) -> Indices:
         first, last = np.searchsorted(self._edges, [start, start + length - 1], "right") - 1
         pieces = [
             self.shards[n][max(0, start - self._edges[n]) : start + length - self._edges[n]]
@@ -107,9 +107,7 @@ def prepare_shard(store: Store, tokens: TokenSet, key: str, rows: Rows) -> None:
         out.writelines(ids.data for ids in encode(tokens.tokenizer(store), tokens.kind, texts))
 
 
-def encode(
-    tokenizer: Tokenizer, kind: TokenizerKind, texts: Iterable[str]
-) -> Iterator[NDArray[Any]]:
+def encode(tokenizer: Tokenizer, kind: TokenizerKind, texts: Iterable[str]) -> Iterator[AnyArray]:
     """Yield the ids of the texts a piece at a time, each text after a separator."""
     dtype = _id_type(tokenizer)
     for text in texts:

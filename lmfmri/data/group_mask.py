@@ -6,10 +6,10 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from numpy.typing import NDArray
 
-from lmfmri.data.bold import read_bold
-from lmfmri.data.grid import Grid
+from lmfmri.arrays import Mask
+from lmfmri.data.fmri.bold import read_bold
+from lmfmri.data.space import Space
 from lmfmri.data.study import Study
 from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
@@ -20,15 +20,15 @@ _SCANS_PER_RUN = 4
 
 def with_group_mask(store: Store, study: Study) -> Study:
     """Narrow an unmasked study of volumes to its group mask. Others are returned as they are."""
-    if study.masked or study.grid.kind != "volume":
+    if study.masked or study.space.kind != "volume":
         return study
-    count = np.zeros(study.grid.size, dtype=np.int64)
+    count = np.zeros(study.space.size, dtype=np.int64)
     unreadable = []
     for files in study.bold.values():
-        key = make_key("presence", files=store.fingerprint(files), grid=study.grid.to_json())
+        key = make_key("presence", files=store.fingerprint(files), grid=study.space.to_json())
         if not store.has(key):
             try:
-                store.write_arrays(key, {"present": np.packbits(_presence(files, study.grid))})
+                store.write_arrays(key, {"present": np.packbits(_presence(files, study.space))})
             except InputError as error:  # the subject is named when it fails to be prepared
                 unreadable.append(error)
                 continue
@@ -42,17 +42,17 @@ def with_group_mask(store: Store, study: Study) -> Study:
     return replace(study, channels=channels, notes=[*study.notes, note])
 
 
-def _presence(files: list[Path], grid: Grid) -> NDArray[np.bool_]:
+def _presence(files: list[Path], space: Space) -> Mask:
     """Return nilearn's EPI mask or, where the images show no head, the voxels that hold data."""
     from nilearn.masking import compute_epi_mask
 
-    everywhere = np.arange(grid.size)
-    total, holds_data = np.zeros(grid.size), np.ones(grid.size, dtype=bool)
+    everywhere = np.arange(space.size)
+    total, holds_data = np.zeros(space.size), np.ones(space.size, dtype=bool)
     for file in files:
-        scans = read_bold(file, everywhere, grid, _SCANS_PER_RUN)
+        scans = read_bold(file, everywhere, space, _SCANS_PER_RUN)
         holds_data &= np.isfinite(scans).all(axis=0) & scans.any(axis=0)
         total += np.nan_to_num(scans).mean(axis=0)
-    mean = nibabel.Nifti1Image(total.reshape(grid.shape, order="F"), grid.affine)
+    mean = nibabel.Nifti1Image(total.reshape(space.shape, order="F"), space.affine)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Computed an empty mask")
         head = np.asarray(compute_epi_mask(mean).dataobj).ravel(order="F") > 0

@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from lmfmri.data.bold import header_tr
+from lmfmri.data.fmri.bold import header_tr
 from lmfmri.data.study_checks import overrule
 from lmfmri.data.study_file import StudyFile
 from lmfmri.errors import InputError
@@ -23,7 +23,9 @@ def repetition_time(path: Path, entry: StudyFile, metadata: dict[Path, dict[str,
     if not 0.01 <= tr <= 20:
         raise InputError(f"{path}: a TR of {tr:g} is not plausible. Give it in seconds.")
     # A sidecar is the authority. Without one, nothing else would show a slip in `tr:`.
-    for file in metadata if not recorded and "header_tr" not in entry.skip_checks else ():
+    if recorded or "header_tr" in entry.skip_checks:
+        return tr
+    for file in metadata:
         if (own := header_tr(file)) and not math.isclose(own, tr, rel_tol=2e-3):
             raise InputError(
                 f"{path} gives tr: {tr:g}, but the header of {file} gives {own:g} s. "

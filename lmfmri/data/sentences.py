@@ -1,20 +1,17 @@
 """A file of sentences in, and a table with one row per word out."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from lmfmri.data.alignment import is_unspaced
-from lmfmri.data.files import kind_of, read_text
-from lmfmri.data.tables import ROW_READERS
+from lmfmri.data.stimulus.alignment import is_unspaced
+from lmfmri.data.text.files import kind_of, read_text
+from lmfmri.data.text.tables import ROW_READERS
 from lmfmri.errors import InputError
-from lmfmri.outputs import Outputs, open_outputs
+from lmfmri.outputs import Outputs, as_text, open_outputs
 
-# What a spreadsheet would compute. A number or a run of dashes is safe.
-_FORMULA = re.compile(r"(?![+-][\d.,]*$|-+$)(?=[=+@-].)")
 _MAX_WORD_CHARACTERS = 12  # in a script that is written without spaces
 
 
@@ -69,7 +66,7 @@ def word_table(sentences: list[str], surprisal: NDArray[np.float64]) -> pandas.D
 
 
 def write_words(path: Path, table: pandas.DataFrame) -> None:
-    words = ["'" + word if _FORMULA.match(word) else word for word in table["word"]]
+    words = table["word"].map(as_text)
     with open_outputs(path.parent) as outputs, outputs.writing(f"file {path.name}") as draft:
         table.assign(word=words).to_csv(draft / path.name, index=False)
         if _is_empty(path):

@@ -16,7 +16,8 @@ import nibabel
 import numpy as np
 import yaml
 from nibabel.affines import apply_affine
-from numpy.typing import NDArray
+
+from lmfmri.arrays import AnyArray, Mask
 
 # MNI centres in mm.
 AUDITORY = [(-56, -20, 8), (56, -20, 8)]
@@ -131,14 +132,14 @@ def simulate_study(
     return folder / "study.yaml"
 
 
-def region(image: Any, centres: list[tuple[int, int, int]]) -> NDArray[np.bool_]:
+def region(image: Any, centres: list[tuple[int, int, int]]) -> Mask:
     """Return the volume that is true within `REGION_RADIUS_MM` of any centre."""
     positions = apply_affine(image.affine, np.moveaxis(np.indices(image.shape[:3]), 0, -1))
     distances = np.linalg.norm(positions[..., None, :] - np.array(centres), axis=-1)
     return np.asarray(distances.min(axis=-1) <= REGION_RADIUS_MM)
 
 
-def simulate_run(folder: Path, run: int, n_scans: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def simulate_run(folder: Path, run: int, n_scans: int) -> tuple[AnyArray, AnyArray]:
     """Write a run's words, and return its z-scored responses to word rate and to each topic."""
     from nilearn.glm.first_level import compute_regressor
 
@@ -173,7 +174,7 @@ def _write_out(sentences: list[list[str]]) -> str:
     return "".join(f"{line.capitalize()}\n" for line in lines)
 
 
-def _save(values: NDArray[Any], affine: NDArray[Any], path: Path) -> None:
+def _save(values: AnyArray, affine: AnyArray, path: Path) -> None:
     image = nibabel.Nifti1Image(values, affine)
     image.header["descrip"] = "SIMULATED by lmfmri"
     image.to_filename(path)

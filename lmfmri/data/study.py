@@ -7,17 +7,19 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lmfmri.arrays import Indices
 from lmfmri.data import study_checks as checks
-from lmfmri.data.bids import Inheritance
-from lmfmri.data.bold import inspect_bold, read_bold, read_labels
-from lmfmri.data.confounds import read_confounds
-from lmfmri.data.grid import Grid
-from lmfmri.data.regressors import Regressors, find_regressors, read_runs
-from lmfmri.data.resampling import grid_at
+from lmfmri.data.clock import Clock, Scans
+from lmfmri.data.fmri.bids import Inheritance
+from lmfmri.data.fmri.bold import inspect_bold, read_bold, read_labels
+from lmfmri.data.fmri.confounds import read_confounds
+from lmfmri.data.fmri.resampling import space_at
 from lmfmri.data.scan_times import repetition_time, start_time
-from lmfmri.data.story import SENTENCE_PAUSE_SECONDS, Story, make_story
+from lmfmri.data.space import Space
+from lmfmri.data.stimulus.features import Features, find_features, read_runs
+from lmfmri.data.stimulus.story import SENTENCE_PAUSE_SECONDS, Story, make_story
+from lmfmri.data.stimulus.timings import read_timings
 from lmfmri.data.study_file import (
     RunEntry,
     StudyFile,
@@ -26,7 +28,7 @@ from lmfmri.data.study_file import (
     locate,
     read_study_file,
 )
-from lmfmri.data.timings import read_timings
+from lmfmri.encoding.splits import Fold, Splits
 from lmfmri.errors import InputError
 
 MIN_FOLD_SCANS = 10
@@ -34,54 +36,44 @@ MIN_FOLD_SCANS = 10
 
 @dataclass(frozen=True)
 class Run:
-    """`first_scan_at` is the stimulus time, in seconds, at which scan 0 samples the brain."""
+    """One story, and the times at which the responses to it were measured."""
 
     story: Story
-    n_scans: int
-    first_scan_at: float
-
-
-@dataclass(frozen=True)
-class Fold:
-    """The scans `start:stop` of a run: the unit that cross-validation leaves out."""
-
-    run: int
-    start: int
-    stop: int
-
-    def __str__(self) -> str:
-        return f"Run {self.run + 1}, scans {self.start} to {self.stop}"
-
-    def kept(self, n_scans: int, trim: int) -> slice:
-        """Return this fold's scans that are not within `trim` of an end of the run."""
-        return slice(max(self.start, trim), min(self.stop, n_scans - trim))
+    clock: Clock
 
 
 @dataclass(frozen=True)
 class Study:
-    """`channels` are the indices into `grid` that are analysed; `notes` are for the user.
+    """Runs, and the files of the subjects who heard them.
 
-    `regions` are positions in `grid`. `masked` says whether the study file chose the channels.
-    `regressors` are the user's own nuisance regressors, by name and run. `confounds` names the
-    columns of each subject's `confound_files`; with no names, all are used.
+    Attributes
+    ----------
+    channels : the places in `space` that are analysed; `masked` if the study file chose them.
+    regions : places in `space`, by name.
+    regressors : the user's own nuisance regressors, by name and run.
+    confounds : the columns of each subject's `confound_files` to use; with no names, all.
+    notes : what the user should be told.
     """
 
     path: Path
-    tr: float
     runs: list[Run]
-    folds: list[Fold]
+    splits: Splits
     bold: dict[str, list[Path]]
-    grid: Grid
-    channels: NDArray[np.int64]
+    space: Space
+    channels: Indices
     masked: bool
     resample: float | None
     confounds: tuple[str, ...]
-    regions: dict[str, NDArray[np.int64]]
+    regions: dict[str, Indices]
     simulated: bool
     notes: list[str]
     language: str
-    regressors: dict[str, list[Regressors]]
+    regressors: dict[str, list[Features]]
     confound_files: dict[str, list[Path]]
+
+    @property
+    def tr(self) -> float:
+        return self.runs[0].clock.tr
 
 
 def load_study(path: Path) -> Study:
@@ -96,7 +88,9 @@ def load_study(path: Path) -> Study:
     stories = [_read_story(path, entry, run) for run in run_entries]
     checks.check_runs_differ(path, stories)
     headers = {file: inspect_bold(file) for files in bold.values() for file in files}
-    grid, channels = _common_grid(path, entry, {file: grid for file, (_, grid) in headers.items()})
+    space, channels = _common_space(
+        path, entry, {file: space for file, (_, space) in headers.items()}
+    )
     inheritance = Inheritance()
     metadata = {file: inheritance.sidecar(file) for file in headers}
     tr = repetition_time(path, entry, metadata)
@@ -120,17 +114,16 @@ def load_study(path: Path) -> Study:
         name = f"Run {index + 1} ({run_entry.words})"
         lengths = {subject: headers[file][0] for subject, file in files.items()}
         delay = start_time({file: metadata[file] for file in files.values()}, tr)
-        run = Run(story, _common_length(name, run_entry, lengths), run_entry.first_scan_at + delay)
+        clock = Scans(_common_length(name, run_entry, lengths), tr, run_entry.first_scan_at + delay)
         if "duration" not in skipped:
-            recorded = min(lengths.values())
-            checks.check_duration(name, story, run.first_scan_at, tr, run.n_scans, recorded)
+            checks.check_duration(name, story, clock, min(lengths.values()))
         notes += [f"{name}: {text}" for text in _describe_story(story)]
-        runs.append(run)
+        runs.append(Run(story, clock))
     if "run_numbers" not in skipped:
         names = {subject: list(files) for subject, files in found.by_subject.items()}
         # Where `scans` trims the runs, their lengths say nothing of which story they are.
         checks.check_run_numbers(
-            names, [0 if e.scans else r.n_scans for e, r in zip(run_entries, runs, strict=True)]
+            names, [0 if e.scans else r.clock.n for e, r in zip(run_entries, runs, strict=True)]
         )
     if not all(story.punctuated for story in stories):
         notes.append(
@@ -139,27 +132,26 @@ def load_study(path: Path) -> Study:
         )
     folds = _cut_folds(entry, runs, tr)
     if "repeats" not in skipped:
-        heard = [_tokens_heard(runs[fold.run], fold, tr) for fold in folds]
+        heard = [_tokens_heard(runs[fold.run], fold) for fold in folds]
         checks.check_folds_differ(list(map(str, folds)), heard)
     regressors = {
         name: read_runs(
-            find_regressors(str(path.parent / Path(files).expanduser())),
+            find_features(str(path.parent / Path(files).expanduser())),
             [story.timings for story in stories],
         )
         for name, files in entry.regressors.items()
     }
     return Study(
         path,
-        tr,
         runs,
-        folds,
+        Splits(folds, [run.clock.n for run in runs]),
         bold,
-        grid,
+        space,
         channels,
         masked=entry.mask is not None,
         resample=entry.resample,
         confounds=confounds,
-        regions=_read_regions(path, entry, grid),
+        regions=_read_regions(path, entry, space),
         simulated=entry.simulated,
         notes=notes,
         language=entry.language,
@@ -183,38 +175,35 @@ def _check_confounds(path: Path, names: tuple[str, ...], n_rows: dict[Path, int]
             raise InputError(f"{path}: no table of confounds has a column like {name}.")
 
 
-def _common_grid(
-    path: Path, entry: StudyFile, grids: dict[Path, Grid]
-) -> tuple[Grid, NDArray[np.int64]]:
-    checks.check_headings(grids)
-    reference, grid = next(iter(grids.items()))
+def _common_space(path: Path, entry: StudyFile, spaces: dict[Path, Space]) -> tuple[Space, Indices]:
+    checks.check_headings(spaces)
+    reference, space = next(iter(spaces.items()))
     mask = None if entry.mask is None else locate(path, entry.mask)
     if mask is not None:
-        reference, grid = mask, read_labels(mask)[1]
+        reference, space = mask, read_labels(mask)[1]
     if entry.resample is not None:
-        if grid.affine is None or any(other.kind != "volume" for other in grids.values()):
+        if space.affine is None or any(other.kind != "volume" for other in spaces.values()):
             raise InputError(f"{path}: only NIfTI volumes can be resampled.")
         # A mask of the right voxel size gives the grid.
-        if not np.allclose(np.linalg.norm(grid.affine[:3, :3], axis=0), entry.resample, atol=1e-3):
-            grid = grid_at(grid, entry.resample)
-    for file, other in grids.items() if entry.resample is None else []:
-        if not grid.matches(other):
-            remedy = " If they share a space, set `resample:`." * (
-                grid.kind == other.kind == "volume"
-            )
-            raise InputError(f"{file} has {other}, but {reference} has {grid}.{remedy}")
-    return grid, np.arange(grid.size) if mask is None else np.flatnonzero(
-        read_labels(mask, grid)[0]
-    )
+        if not np.allclose(np.linalg.norm(space.affine[:3, :3], axis=0), entry.resample, atol=1e-3):
+            space = space_at(space, entry.resample)
+    for file, other in spaces.items():
+        if entry.resample is None and not space.matches(other):
+            volumes = space.kind == other.kind == "volume"
+            remedy = " If they share a space, set `resample:`." if volumes else ""
+            raise InputError(f"{file} has {other}, but {reference} has {space}.{remedy}")
+    if mask is None:
+        return space, np.arange(space.size)
+    return space, np.flatnonzero(read_labels(mask, space)[0])
 
 
-def _read_regions(path: Path, entry: StudyFile, grid: Grid) -> dict[str, NDArray[np.int64]]:
+def _read_regions(path: Path, entry: StudyFile, space: Space) -> dict[str, Indices]:
     regions = {
-        name: np.flatnonzero(read_labels(locate(path, file), grid)[0])
+        name: np.flatnonzero(read_labels(locate(path, file), space)[0])
         for name, file in entry.regions.items()
     }
     if entry.atlas is not None:
-        labels = read_labels(locate(path, entry.atlas), grid)[0]
+        labels = read_labels(locate(path, entry.atlas), space)[0]
         for label in np.unique(labels[labels != 0]).tolist():
             name = entry.atlas_names.get(label, f"label {label}")
             regions[name] = np.union1d(
@@ -256,15 +245,15 @@ def _describe_story(story: Story) -> list[str]:
     return notes
 
 
-def _tokens_heard(run: Run, fold: Fold, tr: float) -> list[str]:
-    scans = (run.story.timings.offsets - run.first_scan_at) / tr
+def _tokens_heard(run: Run, fold: Fold) -> list[str]:
+    scans = run.clock.place_of(run.story.timings.offsets)
     spans = run.story.spans[(scans >= fold.start) & (scans < fold.stop)]
     return [run.story.text[start:stop] for start, stop in spans]
 
 
 def _cut_folds(entry: StudyFile, runs: list[Run], tr: float) -> list[Fold]:
     """Take runs as folds or, with fewer than three, contiguous blocks that end in a gap."""
-    folds = [Fold(index, 0, run.n_scans) for index, run in enumerate(runs)]
+    folds = [Fold(index, 0, run.clock.n) for index, run in enumerate(runs)]
     if len(runs) < 3:
         gap, per_run = math.ceil(entry.gap / tr - 1e-9), math.ceil(entry.blocks / len(runs))
         folds = [
@@ -279,7 +268,7 @@ def _cut_folds(entry: StudyFile, runs: list[Run], tr: float) -> list[Fold]:
                 f"{place}: a fold needs {MIN_FOLD_SCANS} scans. A study with fewer than three "
                 "runs is cut into blocks; lower `blocks:` or `gap:`."
             )
-        heard = (run.story.timings.offsets - run.first_scan_at) / tr
+        heard = run.clock.place_of(run.story.timings.offsets)
         if not ((heard >= fold.start) & (heard < fold.stop - 1)).any():
             raise InputError(f"{place}: no word is heard in this fold. Check first_scan_at.")
     return folds

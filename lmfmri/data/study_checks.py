@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from lmfmri.data.grid import Grid
-from lmfmri.data.story import Story, phrases, plain_words
+from lmfmri.data.clock import Scans
+from lmfmri.data.space import Space
+from lmfmri.data.stimulus.story import Story, phrases, plain_words
 from lmfmri.errors import InputError
 
 # Runs are often trimmed by a few scans, or go on after the story. Beyond these margins a wrong
@@ -22,18 +24,16 @@ def overrule(check: str) -> str:
     return f"If all is as meant, add `skip_checks: [{check}]` to the study."
 
 
-def check_duration(
-    name: str, story: Story, start: float, tr: float, used: int, recorded: int
-) -> None:
-    """Compare the words' end with that of the scans: those `used`, and all that were `recorded`."""
-    last = story.timings.offsets.max()
-    too_long = start + used * tr - last > max(_MAX_SILENT_SECONDS, _MAX_SILENT_SHARE * used * tr)
-    if too_long or last - (start + recorded * tr) > _MAX_UNSCANNED_SECONDS:
-        n = used if too_long else recorded
+def check_duration(name: str, story: Story, used: Scans, n_recorded: int) -> None:
+    """Compare the words' end with that of the scans: those `used`, and all that were recorded."""
+    last, recorded = story.timings.offsets.max(), replace(used, n=n_recorded)
+    too_long = used.end - last > max(_MAX_SILENT_SECONDS, _MAX_SILENT_SHARE * used.n * used.tr)
+    if too_long or last - recorded.end > _MAX_UNSCANNED_SECONDS:
+        scans = used if too_long else recorded
         raise InputError(
-            f"{name}: its {n} scans of {tr:g} s end at {start + n * tr:g} s, but its words end at "
-            f"{last:g} s. Check the files, tr, first_scan_at, that times are in seconds, and that "
-            f"a matrix has a row for each scan. {overrule('duration')}"
+            f"{name}: its {scans.n} scans of {scans.tr:g} s end at {scans.end:g} s, but its "
+            f"words end at {last:g} s. Check the files, tr, first_scan_at, that times are in "
+            f"seconds, and that a matrix has a row for each scan. {overrule('duration')}"
         )
 
 
@@ -55,9 +55,9 @@ def check_run_numbers(names: dict[str, list[str]], lengths: list[int]) -> None:
                 )
 
 
-def check_headings(grids: dict[Path, Grid]) -> None:
+def check_headings(spaces: dict[Path, Space]) -> None:
     """Columns are matched by place, so those that have names must have the same."""
-    named = [(file, grid.headings) for file, grid in grids.items() if grid.headings]
+    named = [(file, space.headings) for file, space in spaces.items() if space.headings]
     for file, headings in named[1:]:
         first, expected = named[0]
         own, usual = ([each.casefold() for each in names] for names in (headings, expected))

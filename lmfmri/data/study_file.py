@@ -11,10 +11,10 @@ import numpy as np
 import yaml
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
-from lmfmri.data.bids import Inheritance, find_bids
-from lmfmri.data.confounds import confounds_file
-from lmfmri.data.files import read_text, require_content
-from lmfmri.data.timings import PAUSE_LABELS, read_timings
+from lmfmri.data.fmri.bids import Inheritance, find_bids
+from lmfmri.data.fmri.confounds import confounds_file
+from lmfmri.data.stimulus.timings import PAUSE_LABELS, read_timings
+from lmfmri.data.text.files import read_text, require_content
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings, explain
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lmfmri.encoding.spectrum import Array, power
+from lmfmri.arrays import Array
+from lmfmri.encoding.spectrum import power
 
 
 def two_band_weights(*bands: Sequence[Array], ratio: float) -> tuple[float, float]:

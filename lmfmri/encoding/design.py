@@ -1,13 +1,11 @@
 """Sparse (scans, events) matrices, whose product with the events' features is a design."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-type Times = NDArray[np.floating[Any]]
+from lmfmri.arrays import Array, Indices
 
 _BOXCAR_SECONDS = 1.0
 _OVERSAMPLING = 10
@@ -18,7 +16,7 @@ _HRFS = {"spm": (6, 16, 1.0, 0.167), "glover": (6, 12, 0.9, 0.48)}
 _LANCZOS_LOBES = 3
 
 
-def hrf_matrix(event_times: Times, scan_times: Times, hrf: str = "spm") -> sparse.csr_array:
+def hrf_matrix(event_times: Array, scan_times: Array, hrf: str = "spm") -> sparse.csr_array:
     """Make each event a 1 s boxcar, convolved with the "spm" or the "glover" response.
 
     Equal to nilearn's `compute_regressor(..., hrf, scan_times, oversampling=10)` on each
@@ -43,7 +41,7 @@ def hrf_matrix(event_times: Times, scan_times: Times, hrf: str = "spm") -> spars
     events = np.repeat(np.arange(len(on)), counts)
     scans = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - begin, counts)
 
-    def response(index: NDArray[np.int64]) -> Times:
+    def response(index: Indices) -> Array:
         rise = step.take(index - on[events] + 1, mode="clip")
         return np.asarray(rise - step.take(index - off[events] + 1, mode="clip"))
 
@@ -52,7 +50,7 @@ def hrf_matrix(event_times: Times, scan_times: Times, hrf: str = "spm") -> spars
     return sparse.csr_array((values, (scans, events)), shape=(n_scans, len(on)))
 
 
-def lanczos_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
+def lanczos_matrix(event_times: Array, scan_times: Array) -> sparse.csr_array:
     """Make each event an impulse, low-passed to the scan rate by a three-lobed Lanczos window."""
     position = (event_times - scan_times[0]) / (scan_times[1] - scan_times[0])
     scans = np.floor(position)[:, None] + np.arange(1 - _LANCZOS_LOBES, _LANCZOS_LOBES + 1)
@@ -63,7 +61,7 @@ def lanczos_matrix(event_times: Times, scan_times: Times) -> sparse.csr_array:
     return sparse.csr_array((values, places), shape=(len(scan_times), len(position)))
 
 
-def _response(tr: float, peak: float, trough: float, dispersion: float, ratio: float) -> Times:
+def _response(tr: float, peak: float, trough: float, dispersion: float, ratio: float) -> Array:
     """A difference of gamma densities on the fine grid, summing to one."""
     dt = tr / _OVERSAMPLING
     t = (np.linspace(0, _HRF_SECONDS, round(_HRF_SECONDS / dt)) - dt).clip(min=0) / dispersion

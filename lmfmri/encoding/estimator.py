@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import PAPER_ALPHAS, Criterion
 from lmfmri.encoding.operators import DEFAULT_MEMORY_GB
-from lmfmri.encoding.spectrum import Array
 from lmfmri.encoding.weights import WeightFitter
 from lmfmri.errors import InputError
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, Operators
 from lmfmri.encoding.scores import RidgeScores, choose
 from lmfmri.encoding.solver import Solver
-from lmfmri.encoding.spectrum import Array, centre
+from lmfmri.encoding.spectrum import centre
 
 # For regressors of unit variance, per scan: from nearly least squares to nearly no interplay.
 _NUISANCE_ALPHAS = np.logspace(-2, 1, 4)

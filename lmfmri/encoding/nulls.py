@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lmfmri.encoding.spectrum import Array, centre
+from lmfmri.arrays import Array
+from lmfmri.encoding.spectrum import centre
 
 
 def shifted(

@@ -26,9 +26,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import BAND_RATIOS
 from lmfmri.encoding.scores import TIE
-from lmfmri.encoding.spectrum import FEATURES_AT_ONCE, Array, check_designs, decompose
+from lmfmri.encoding.spectrum import FEATURES_AT_ONCE, check_designs, decompose
 from lmfmri.encoding.update import Update, build_update, count_update
 from lmfmri.errors import InputError
 
@@ -125,7 +126,8 @@ class Operators:
         # An error of relative length e moves a correlation over n scans by about e / sqrt(n).
         allowed = TIE**2 * sum(self.n_scans) * sizes
         pairs, amplification = [], 0.0
-        for i, j in combinations(range(len(self._runs)), 2) if self._nested else ():
+        paired = range(len(self._runs) if self._nested else 0)
+        for i, j in combinations(paired, 2):
             # M is square in its first run, so that should be the shorter one.
             if len(self.bases[i]) > len(self.bases[j]):
                 i, j = j, i

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from lmfmri.arrays import AnyArray, Array
 from lmfmri.compute import linear, packed
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.operators import Candidate, Operators
-from lmfmri.encoding.spectrum import Array
 from lmfmri.encoding.update import Update
 
 # Voxels per block on a CPU: enough for fast products, few enough to stay in cache.
@@ -28,7 +27,7 @@ class Block(NamedTuple):
     norm: Tensor  # (runs, voxels), NaN for a voxel that cannot be scored
 
 
-def to_tensor(array: NDArray[Any], device: torch.device, dtype: Any = None) -> Tensor:
+def to_tensor(array: AnyArray, device: torch.device, dtype: Any = None) -> Tensor:
     if array.dtype not in (np.float32, np.float64) or min(array.strides) < 0:
         array = np.array(array, dtype=np.float64, order="C")
     with warnings.catch_warnings():

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lmfmri.arrays import Array
 from lmfmri.compute import resolve_device
 from lmfmri.encoding.alphas import BAND_RATIOS, PAPER_ALPHAS, Criterion, check_alphas
 from lmfmri.encoding.bands import join_bands, two_band_weights
 from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, Operators
 from lmfmri.encoding.scores import RidgeScores, choose
 from lmfmri.encoding.solver import Solver
-from lmfmri.encoding.spectrum import Array, check_designs
+from lmfmri.encoding.spectrum import check_designs
 from lmfmri.errors import InputError
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lmfmri.encoding.spectrum import Array
+from lmfmri.arrays import Array
 
 # Inner scores closer than float32 rounding are a tie.
 TIE = 1e-7

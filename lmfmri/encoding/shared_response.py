@@ -11,12 +11,10 @@ so fitting needs no voxels. Many fits, each with some runs held out, share every
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Array = NDArray[np.float32]
+from lmfmri.arrays import AnyArray, Array
 
 DEFAULT_COMPONENTS = 20
 _START_ITERATIONS, _ITERATIONS = 20, 10
@@ -129,7 +127,7 @@ def _each(stack: Array, matrices: Array) -> Array:
     return (stack.swapaxes(0, 1) @ matrices).swapaxes(0, 1)
 
 
-def _inner(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+def _inner(a: AnyArray, b: AnyArray) -> AnyArray:
     return np.asarray(a.transpose(1, 2, 0) @ b.swapaxes(0, 1))
 
 

@@ -6,17 +6,16 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from lmfmri.arrays import Array, Mask
 from lmfmri.compute import on_each_core, resolve_device
 from lmfmri.encoding.alphas import BAND_RATIOS, Criterion, beyond, check_alphas, responsive_r, slide
 from lmfmri.encoding.operators import Operators, TooSmallError
 from lmfmri.encoding.products import CPU_BLOCK, Folds, Reader, to_tensor
 from lmfmri.encoding.scores import TIE, RidgeScores
-from lmfmri.encoding.spectrum import Array
 from lmfmri.errors import InputError
 
 # An inner fold cancels the test run out of a sum, so a run that is this many times louder than
@@ -72,7 +71,7 @@ class Solver:
 
     def score_and_flag(
         self, responses: Sequence[Array], *, joint: bool = True
-    ) -> tuple[list[RidgeScores], NDArray[np.bool_]]:
+    ) -> tuple[list[RidgeScores], Mask]:
         """Score, and flag the voxels whose runs differ too much in scale for float32."""
         runs = [to_tensor(run, torch.device("cpu")) for run in responses]
         shape = (4, 1 + bool(joint and self._operators.n_nuisance), len(runs), runs[0].shape[1])

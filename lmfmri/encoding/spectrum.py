@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from lmfmri.arrays import Array
 from lmfmri.errors import InputError
-
-type Array = NDArray[np.floating[Any]]
 
 FEATURES_AT_ONCE = 4096
 

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lmfmri.encoding.spectrum import Array
+from lmfmri.arrays import Array, Indices
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Update:
     errors : per run `v`, `E'` as (runs, k, rows).
     """
 
-    fit_of: NDArray[np.int64]
+    fit_of: Indices
     reading: Array
     shrinkage: Array
     errors: list[Array]

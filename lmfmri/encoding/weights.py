@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from lmfmri.arrays import Array
 from lmfmri.compute import linear, resolve_device
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.operators import Operators
 from lmfmri.encoding.products import to_tensor
 from lmfmri.encoding.ridge import check_responses
 from lmfmri.encoding.solver import Solver
-from lmfmri.encoding.spectrum import Array, centre
+from lmfmri.encoding.spectrum import centre
 
 _VOXELS_AT_ONCE = 2048
 

@@ -18,11 +18,11 @@ fit takes to sample.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import lapack
 
-from lmfmri.erp.design import GROUPINGS, Array, Design
+from lmfmri.arrays import Array, Indices
+from lmfmri.erp.data import GROUPINGS, ErpData
 from lmfmri.errors import InputError
 
 MAX_DENSE_COLUMNS = 1000
@@ -65,7 +65,7 @@ class Sums(NamedTuple):
 
     gram: Array
     fixed: Array
-    pattern: NDArray[np.int64]
+    pattern: Indices
     cell_sizes: Array
     cell_repeats: Array
     cell_products: Array
@@ -76,26 +76,26 @@ class Sums(NamedTuple):
     totals: Array
 
 
-def eliminates_participants(design: Design, n_cells: int) -> bool:
-    return "participant" in design.groupings and 2 * len(design.levels["participant"]) > n_cells
+def eliminates_participants(data: ErpData, n_cells: int) -> bool:
+    return "participant" in data.groupings and 2 * len(data.levels["participant"]) > n_cells
 
 
-def check_size(design: Design) -> None:
-    cells, n_columns = design.cells(), max(at.stop for at in design.columns.values())
-    n_participants, n_sizes = len(design.levels["participant"]), len(np.unique(cells.sum(axis=0)))
-    if eliminates_participants(design, cells.shape[1]):
+def check_size(data: ErpData) -> None:
+    cells, n_columns = data.cells(), max(at.stop for at in data.columns.values())
+    n_participants, n_sizes = len(data.levels["participant"]), len(np.unique(cells.sum(axis=0)))
+    if eliminates_participants(data, cells.shape[1]):
         n_columns, n_sizes = n_columns - 2 * n_participants + cells.shape[1], 0
     if n_columns > MAX_DENSE_COLUMNS or 8 * n_sizes * n_columns**2 > _MAX_SUMS_BYTES:
         raise InputError(
-            f"{n_participants:,} participants crossed with {len(design.levels['item']):,} items "
+            f"{n_participants:,} participants crossed with {len(data.levels['item']):,} items "
             f"leave {n_columns:,} coefficients to solve for at once, which is too many. Use the "
             "paper's model, or fewer participants."
         )
 
 
-def summarise(design: Design) -> Sums:
-    columns, cells, fixed_sds = design.columns, design.cells(), design.fixed_sds
-    whole = sparse.hstack([design.matrix(), cells, design.amplitude[:, None]], format="csr")
+def summarise(data: ErpData) -> Sums:
+    columns, cells, fixed_sds = data.columns, data.cells(), data.fixed_sds
+    whole = sparse.hstack([data.matrix(), cells, data.amplitude[:, None]], format="csr")
     products, size, n_cells = whole.T @ whole, whole.shape[1], cells.shape[1]
     spans = {
         name: np.arange(size)[at].reshape(2, -1)
@@ -104,7 +104,7 @@ def summarise(design: Design) -> Sums:
     }
     cell_columns, nothing = np.arange(size - 1 - n_cells, size - 1), np.arange(0)
     people, merged = np.zeros((2, 0), dtype=int), cell_columns
-    if eliminates_participants(design, n_cells):
+    if eliminates_participants(data, n_cells):
         people, merged = spans.pop("participant"), nothing
     dense = np.setdiff1d(np.arange(size), np.append(people, merged))
     cross = products[:, dense].toarray()
@@ -120,7 +120,7 @@ def summarise(design: Design) -> Sums:
     diagonal = products.diagonal()
     sizes, repeats = np.unique(diagonal[merged], return_counts=True)
     alike = (cross[merged[diagonal[merged] == each]] for each in sizes)
-    n_rows = len(design.amplitude)
+    n_rows = len(data.amplitude)
     joint = products.diagonal(people.shape[1])[people[0]]
     constant = n_rows * np.log(2 * np.pi) + 2 * np.log(fixed_sds).sum()
     return Sums(
@@ -133,7 +133,7 @@ def summarise(design: Design) -> Sums:
         np.stack([diagonal[people[0]], joint, diagonal[people[1]]]),
         cross[people[0]],
         cross[people[1]],
-        np.array([len(design.levels[g]) * (g in design.groupings) for g in GROUPINGS], float),
+        np.array([len(data.levels[g]) * (g in data.groupings) for g in GROUPINGS], float),
         np.array([n_rows - (size - 1), n_cells, constant]),
     )
 
@@ -221,11 +221,11 @@ def _second_moments(factor: _Factor, sums: Sums, sigma: float) -> tuple[Array, f
 
 
 def draw_coefficients(
-    design: Design, sums: Sums, draws: list[Scales], rng: np.random.Generator
+    data: ErpData, sums: Sums, draws: list[Scales], rng: np.random.Generator
 ) -> Array:
     """Return (draws, columns of the design's matrix), each drawn given its scales."""
-    n_columns = max(at.stop for at in design.columns.values())
-    coefficients, at = np.empty((len(draws), n_columns)), design.columns["covariates"].stop
+    n_columns = max(at.stop for at in data.columns.values())
+    coefficients, at = np.empty((len(draws), n_columns)), data.columns["covariates"].stop
     for row, scales in zip(coefficients, draws, strict=True):
         factor = _factor(scales, sums)
         noisy = factor.root[-1, :-1] + scales.sigma * rng.standard_normal(len(factor.root) - 1)

@@ -4,44 +4,45 @@ from typing import Any
 
 import numpy as np
 
+from lmfmri.arrays import Array
 from lmfmri.erp.collapsed import Scales
-from lmfmri.erp.design import GROUPINGS, Array, Design
+from lmfmri.erp.data import GROUPINGS, ErpData
 from lmfmri.erp.sampling import Posterior, draw_prior_scales
 
 _N_REPLICATES = 50
 _SHARES = np.linspace(0.005, 0.995, 100)
 
 
-def slopes(design: Design, coefficients: Array) -> dict[str, Array]:
+def slopes(data: ErpData, coefficients: Array) -> dict[str, Array]:
     """Return (draws, levels) arrays per grouping: `NAME_offset` as in the paper, and `NAME_slope`.
 
     A level's total slope adds the global slope and the mean offset of the word classes and of the
     components, where the level is not one of those. Participants' offsets have a mean of zero.
     """
-    offsets = {name: np.zeros((len(coefficients), 1)) for name in GROUPINGS}
-    offsets |= {g: np.hsplit(coefficients[:, design.columns[g]], 2)[1] for g in design.groupings}
+    offsets: dict[str, Array] = {name: np.zeros((len(coefficients), 1)) for name in GROUPINGS}
+    offsets |= {g: np.hsplit(coefficients[:, data.columns[g]], 2)[1] for g in data.groupings}
     found = {}
     for name, own in offsets.items():
         others = [offsets[g].mean(axis=1, keepdims=True) for g in GROUPINGS[1:] if g != name]
         found[f"{name}_offset"] = own
-        found[f"{name}_slope"] = coefficients[:, design.columns["slope"]] + own + sum(others)
+        found[f"{name}_slope"] = coefficients[:, data.columns["slope"]] + own + sum(others)
     return found
 
 
-def unpooled_slopes(design: Design, coefficients: Array, pooled: Array) -> Array:
+def unpooled_slopes(data: ErpData, coefficients: Array, pooled: Array) -> Array:
     """Fit each participant's own line by least squares, the other terms being held fixed."""
-    who = design.codes["participant"]
-    residual = design.amplitude - design.matrix() @ coefficients.mean(axis=0)
-    centred = design.predictor - (np.bincount(who, design.predictor) / np.bincount(who))[who]
+    who = data.codes["participant"]
+    residual = data.amplitude - data.matrix() @ coefficients.mean(axis=0)
+    centred = data.predictor - (np.bincount(who, data.predictor) / np.bincount(who))[who]
     squares = np.bincount(who, centred**2)
     extra = np.bincount(who, centred * residual) / np.where(squares > 1e-9, squares, np.nan)
     return np.asarray(pooled.mean(axis=0) + extra)
 
 
-def predictive_checks(design: Design, posterior: Posterior) -> dict[str, Any]:
+def predictive_checks(data: ErpData, posterior: Posterior) -> dict[str, Any]:
     """Summarise the amplitudes, and replicates of them with new item intercepts and noise."""
-    rng, matrix, cells = np.random.default_rng(3), design.matrix(), design.cells()
-    component = design.codes["component"]
+    rng, matrix, cells = np.random.default_rng(3), data.matrix(), data.cells()
+    component = data.codes["component"]
 
     def replicate(scales: Scales, coefficients: Array) -> Array:
         mean = matrix @ coefficients + cells @ rng.normal(0, scales.item_sd, cells.shape[1])
@@ -60,20 +61,20 @@ def predictive_checks(design: Design, posterior: Posterior) -> dict[str, Any]:
             (Scales(*(values[n] for values in posterior.scales)), posterior.coefficients[n])
             for n in chosen
         ],
-        "prior": [draw_prior(design, rng) for _ in chosen],
+        "prior": [draw_prior(data, rng) for _ in chosen],
     }
-    checks = {"shares": _SHARES}
-    checks["observed_quantiles"], checks["observed_sd"] = describe(design.amplitude)
+    checks: dict[str, Any] = {"shares": _SHARES}
+    checks["observed_quantiles"], checks["observed_sd"] = describe(data.amplitude)
     for name, each in draws.items():
         quantiles, sds = zip(*(describe(replicate(*draw)) for draw in each), strict=True)
         checks |= {f"{name}_quantiles": np.array(quantiles), f"{name}_sd": np.array(sds)}
     return checks
 
 
-def draw_prior(design: Design, rng: np.random.Generator) -> tuple[Scales, Array]:
-    scales, parts = draw_prior_scales(rng), [rng.normal(0, design.fixed_sds)]
-    for name in design.groupings:
+def draw_prior(data: ErpData, rng: np.random.Generator) -> tuple[Scales, Array]:
+    scales, parts = draw_prior_scales(rng), [rng.normal(0, data.fixed_sds)]
+    for name in data.groupings:
         a, b, r = (values[GROUPINGS.index(name)] for values in scales[:3])
-        first, second = rng.standard_normal((2, len(design.levels[name])))
+        first, second = rng.standard_normal((2, len(data.levels[name])))
         parts += [a * first, b * (r * first + np.sqrt(1 - r**2) * second)]
     return scales, np.concatenate(parts)

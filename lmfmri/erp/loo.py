@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from lmfmri.arrays import Array
 from lmfmri.erp.collapsed import Scales
-from lmfmri.erp.design import Array, Design, indicator
+from lmfmri.erp.data import ErpData, indicator
 from lmfmri.erp.psis import leave_one_out
 
 _BLOCK = 128  # rows or items at a time, to stay in cache
@@ -25,9 +26,9 @@ class Loo:
 
 
 def estimate_loo(
-    design: Design, scales: Scales, coefficients: Array, efficiency: float, threads: int = 1
+    data: ErpData, scales: Scales, coefficients: Array, efficiency: float, threads: int = 1
 ) -> Loo:
-    rows = sparse.hstack([design.matrix(), design.amplitude[:, None]], format="csr")
+    rows = sparse.hstack([data.matrix(), data.amplitude[:, None]], format="csr")
     # `rows @ weights` is the residuals, scaled so that their squares are their costs.
     weights = np.vstack([-coefficients.T, np.ones(len(coefficients))]) / (scales.sigma * 2**0.5)
     weights, offset = np.ascontiguousarray(weights), np.log(scales.sigma * (2 * math.pi) ** 0.5)
@@ -37,20 +38,20 @@ def estimate_loo(
         np.add(np.square(costs, out=costs), offset, out=costs)
         return costs
 
-    costs = _item_costs(design, scales, rows, weights, offset) if design.by_item else row_costs
-    n_points = len(design.levels["item"]) if design.by_item else len(design.amplitude)
+    costs = _item_costs(data, scales, rows, weights, offset) if data.by_item else row_costs
+    n_points = len(data.levels["item"]) if data.by_item else len(data.amplitude)
     blocks = [slice(start, min(start + _BLOCK, n_points)) for start in range(0, n_points, _BLOCK)]
     with ThreadPoolExecutor(threads) as pool:
         elpd, k = np.hstack(list(pool.map(lambda at: leave_one_out(costs(at), efficiency), blocks)))
-    by_item = elpd if design.by_item else np.bincount(design.codes["item"], elpd)
+    by_item = elpd if data.by_item else np.bincount(data.codes["item"], elpd)
     return Loo(elpd, k, np.asarray(by_item, dtype=np.float64))
 
 
 def _item_costs(
-    design: Design, scales: Scales, rows: sparse.csr_array, weights: Array, offset: Array
+    data: ErpData, scales: Scales, rows: sparse.csr_array, weights: Array, offset: Array
 ) -> Callable[[slice], Array]:
     """An item's density as if it were new: its own intercepts are integrated over their prior."""
-    items, cells = design.codes["item"], design.cells().T.tocsr()
+    items, cells = data.codes["item"], data.cells().T.tocsr()
     ordered, edges = rows[np.argsort(items, kind="stable")], np.cumsum([0, *np.bincount(items)])
     cell_sums, sizes = cells @ rows, cells.sum(axis=1)
     owners = items[cells.indices[cells.indptr[:-1]]]  # rising, as cells are numbered by item

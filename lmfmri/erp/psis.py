@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import softmax
 
-from lmfmri.erp.design import Array
+from lmfmri.arrays import Array
 
 HIGH_K = 0.7
 _DEGREE = 12

@@ -14,8 +14,9 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from lmfmri.arrays import Array
 from lmfmri.erp.collapsed import Scales, Sums, draw_coefficients, log_likelihood, summarise
-from lmfmri.erp.design import GROUPINGS, Array, Design
+from lmfmri.erp.data import GROUPINGS, ErpData
 
 CHAINS, DRAWS = 4, 1000
 _SD_RATE, _LKJ_ETA, _SIGMA_SCALE = 1.0, 2.0, 20.0
@@ -83,11 +84,11 @@ def draw_prior_scales(rng: np.random.Generator) -> Scales:
 
 
 def sample(
-    design: Design, *, careful: bool = False, chains: int = CHAINS, draws: int = DRAWS
+    data: ErpData, *, careful: bool = False, chains: int = CHAINS, draws: int = DRAWS
 ) -> Posterior:
     """Run the chains in turn, on one core. `careful` takes smaller steps after longer tuning."""
     likelihood, function = compiled_model()
-    likelihood.sums = sums = summarise(design)
+    likelihood.sums = sums = summarise(data)
     # A healthy fit needs a depth of about three, and the limit bounds the time of a hopeless one.
     effort = (
         {"tune": 1000, "target_accept": 0.98} if careful else {"tune": 300, "target_accept": 0.8}
@@ -116,39 +117,37 @@ def sample(
         )
         values = _join(np, np.logaddexp(0, soft_sd), expit(log_odds), np.exp(log_sigma))
         coefficients = draw_coefficients(
-            design, sums, list(map(Scales.of, values)), np.random.default_rng(2)
+            data, sums, list(map(Scales.of, values)), np.random.default_rng(2)
         )
-    trace = _name_draws(
-        design, Scales.of(values), coefficients, chains, has_cells=sums.totals[1] > 0
-    )
+    trace = _name_draws(data, Scales.of(values), coefficients, chains, has_cells=sums.totals[1] > 0)
     trace["sample_stats"] = found.sample_stats
     return Posterior(Scales.of(values), coefficients, trace)
 
 
 def _name_draws(
-    design: Design, scales: Scales, coefficients: Array, chains: int, *, has_cells: bool
+    data: ErpData, scales: Scales, coefficients: Array, chains: int, *, has_cells: bool
 ) -> Any:
-    drawn = {name: coefficients[:, at] for name, at in design.columns.items()}
+    drawn = {name: coefficients[:, at] for name, at in data.columns.items()}
     variables: dict[str, tuple[list[str], Any]] = {"sigma": ([], scales.sigma)}
     for index, effect in enumerate(
-        ["intercept", "slope"] if design.predictor.any() else ["intercept"]
+        ["intercept", "slope"] if data.predictor.any() else ["intercept"]
     ):
         variables[effect] = ([], drawn[effect][:, 0])
-        for name in design.groupings:
+        for name in data.groupings:
             variables[f"{name}_{effect}"] = ([name], np.hsplit(drawn[name], 2)[index])
             variables[f"{name}_{effect}_sd"] = ([], scales[index][:, GROUPINGS.index(name)])
             if effect == "slope":
                 correlation = scales.correlation[:, GROUPINGS.index(name)]
                 variables[f"{name}_correlation"] = ([], correlation)
-    if design.covariates:
-        slopes = drawn["covariates"].reshape(len(coefficients), len(design.covariates), -1)
+    if data.covariates:
+        slopes = drawn["covariates"].reshape(len(coefficients), len(data.covariates), -1)
         variables["covariate_slope"] = (["covariate", "component"], slopes)
     if has_cells:
         variables["item_sd"] = ([], scales.item_sd)
     posterior = {name: np.stack(np.split(draws, chains)) for name, (_, draws) in variables.items()}
     return arviz.from_dict(
-        {"posterior": posterior, "observed_data": {"amplitude": design.amplitude}},
-        coords={**design.levels, "covariate": list(design.covariates)},
+        {"posterior": posterior, "observed_data": {"amplitude": data.amplitude}},
+        coords={**data.levels, "covariate": list(data.covariates)},
         dims={name: dims for name, (dims, _) in variables.items()} | {"amplitude": ["row"]},
     )
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lmfmri.data.trial_file import TrialFile
+from lmfmri.erp.trials.file import TrialFile
 
 type ModelName = Literal["items", "paper"]
 

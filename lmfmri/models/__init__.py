@@ -1,1 +1,5 @@
-"""Language models and baselines behind one interface. Importing this loads no PyTorch."""
+"""Language models behind one interface, and the ways to name one or to give your own."""
+
+from lmfmri.models.functions import FromFunction, FromModule
+
+__all__ = ["FromFunction", "FromModule"]

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from lmfmri.data.story import Story
+from lmfmri.data.stimulus.story import Story
 from lmfmri.models.interface import Context, FeaturesOnly, Layer
 
 RANDOM_WIDTH = 768

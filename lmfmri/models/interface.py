@@ -8,7 +8,8 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.story import Story
+from lmfmri.arrays import Indices
+from lmfmri.data.stimulus.story import Story
 
 type Layer = NDArray[np.float32]
 type Positions = Literal["centred", "raw"]
@@ -66,7 +67,7 @@ class Prediction:
     word boundary before each token and after the last.
     """
 
-    starts: NDArray[np.int64]
+    starts: Indices
     nats: NDArray[np.float64]
     boundary_nats: NDArray[np.float64] | None = None
 

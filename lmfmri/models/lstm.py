@@ -1,7 +1,7 @@
 """The word-level LSTM language model."""
 
-import json
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from lmfmri.compute import resolve_device
-from lmfmri.data.story import Story
+from lmfmri.arrays import Indices
+from lmfmri.compute import has_bfloat16, resolve_device
+from lmfmri.data.stimulus.story import Story
+from lmfmri.models.checkpoint import read_description
 from lmfmri.models.interface import Context, Layer
 from lmfmri.models.shortcuts import FastProducts
-from lmfmri.models.sources import CHECKPOINT_FILE
-from lmfmri.models.windows import Indices, pooling_matrix
+from lmfmri.models.windows import pooling_matrix
 from lmfmri.models.word_level import WordLevel, load_tokenizer
 
 _CHUNK_TOKENS = 1024
@@ -47,12 +48,21 @@ class LstmNetwork(torch.nn.Module):
         """Return the embedding and each layer's output for (tokens, sequences); advance `state`."""
         outputs = [self.dropout(self.embedding(ids))]
         for layer, carried in zip(self.layers, state, strict=True):
-            # Under autocast cuDNN's LSTM may take float16, whose gradients would need scaling.
-            with torch.autocast("cuda", enabled=False):
+            with _own_precision(ids.device):
                 output, after = layer(outputs[-1], (carried[:1].clone(), carried[1:].clone()))
             carried.copy_(torch.cat(after).detach())
             outputs.append(self.dropout(output))
         return outputs
+
+
+def _own_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Keep an LSTM layer out of autocast where that would not give it bfloat16.
+
+    cuDNN may take float16, whose gradients would need scaling, and older CPUs have no such kernel.
+    """
+    if device.type == "cpu" and has_bfloat16(gpu=False):
+        return nullcontext()
+    return torch.autocast(device.type, enabled=False)
 
 
 class Lstm(WordLevel):
@@ -60,7 +70,7 @@ class Lstm(WordLevel):
 
     def __init__(self, folder: Path, device: str = "auto", untrained_seed: int | None = None):
         super().__init__(load_tokenizer(folder))
-        sizes = json.loads((folder / CHECKPOINT_FILE).read_bytes())
+        sizes = read_description(folder)
         self.device = resolve_device(device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(untrained_seed or 0)

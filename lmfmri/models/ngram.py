@@ -8,17 +8,17 @@ each full stop, and no n-gram reaches back past one.
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-from lmfmri.data.story import Story
+from lmfmri.arrays import AnyArray, Indices
+from lmfmri.data.stimulus.story import Story
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer
-from lmfmri.models.windows import Indices, pooling_matrix
+from lmfmri.models.windows import pooling_matrix
 from lmfmri.models.word_level import WordLevel, load_tokenizer
 
 MAX_TOKENS = 100_000_000
@@ -33,7 +33,7 @@ class KneserNey(WordLevel):
     `mass{n}` is their discounted probability, and `backoff{n}` is indexed by those first words.
     """
 
-    def __init__(self, tokenizer: Tokenizer, tables: dict[str, NDArray[Any]]) -> None:
+    def __init__(self, tokenizer: Tokenizer, tables: dict[str, AnyArray]) -> None:
         super().__init__(tokenizer)
         self._tables = tables
 

@@ -13,8 +13,8 @@ from importlib.resources import files
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from lmfmri.arrays import Indices
 from lmfmri.models.interface import Layer
-from lmfmri.models.windows import Indices
 
 # As shares of the window. Even steps could not tell tokens from a wave of that period.
 _ROTATIONS = (0, 0.11, 0.38, 0.61)

@@ -1,28 +1,28 @@
 """From a model's name to its files and its key, without loading it."""
 
 import json
-import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from lmfmri.data.regressors import find_regressors, times_file
+from lmfmri.data.stimulus.features import find_features, times_file
 from lmfmri.errors import InputError
 from lmfmri.models.baselines import RANDOM_WIDTH, RandomEmbeddings, WordRate
+from lmfmri.models.checkpoint import read_description
+from lmfmri.models.functions import FUNCTION, FromFunction, FromModule, InMemory
 from lmfmri.models.interface import Model
+from lmfmri.models.names import ModelId
 from lmfmri.models.vectors import VECTORS_FILE, WordVectors
 from lmfmri.store import Store, make_key
 from lmfmri.store.keys import PARQUET_FEATURES_VERSION, PUBLISHED_TRANSFORMER_VERSION
 
 type Precision = Literal["auto", "float32", "bfloat16"]
 
-UNTRAINED = "untrained:"
-FEATURES = "features"  # the family of the user's own, which read no text
-CHECKPOINT_FILE = "lmfmri.json"  # marks a folder as a checkpoint of a sweep
+FEATURES = "features"  # the family of the user's own files, which read no text
 
 _BASELINES = {"random": RANDOM_WIDTH, "word-rate": 1}
-NOT_TRANSFORMERS = (*_BASELINES, FEATURES, "glove", "ngram", "lstm")
 _DESCRIPTION = ["*.json", "vocab*.txt", "merges.txt", "*.model", "*.codes"]
 _WEIGHTS = ["model*.safetensors"]
 _MAX_FLOAT32_PARAMETERS = 3e9
@@ -30,11 +30,15 @@ _MAX_FLOAT32_PARAMETERS = 3e9
 
 @dataclass(frozen=True)
 class Source:
-    """All that is needed to load a model. `key` changes with its weights and tokenizer.
+    """All that is needed to load a model.
 
-    It lies at `path`, as the `files` on the driver's disk, or in the store as `checkpoint`.
-    `weights` is the hash of a published model's weights alone. `n_features` is over all layers,
-    or 1 where that cannot be known without loading.
+    Attributes
+    ----------
+    key : changes with its weights and tokenizer.
+    path, files : where it lies on the driver's disk; or `checkpoint`, its key in the store; or
+        `in_memory`, the user's own object.
+    weights : the hash of a published model's weights alone.
+    n_features : over all layers, or 1 where that cannot be known without loading.
     """
 
     key: str
@@ -47,6 +51,7 @@ class Source:
     precision: str = "float32"
     weights: str | None = None
     n_features: int = 1
+    in_memory: InMemory | None = None
 
     @classmethod
     def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> Source:
@@ -57,9 +62,14 @@ class Source:
         return self.family != FEATURES
 
     @property
+    def has_tokenizer(self) -> bool:
+        """Whether it cuts text into tokens, so that it has a vocabulary and reads a context."""
+        return bool(self.path or self.checkpoint) or isinstance(self.in_memory, FromModule)
+
+    @property
     def is_published_transformer(self) -> bool:
-        """Whether it is a Hugging Face folder that no sweep of this store describes."""
-        return self.path is not None and self.family not in NOT_TRANSFORMERS
+        """Whether it is a Hugging Face model that no sweep of this store describes."""
+        return self.has_tokenizer and not self.checkpoint and is_transformer(self.family)
 
     def key_fields(self) -> dict[str, Any]:
         """What stands for this model in the keys of its designs, losses and surprisal."""
@@ -77,22 +87,57 @@ class Source:
     def load(self, device: str = "auto") -> Model:
         if not self.reads_text:
             raise InputError("Features from files are no language model, and read no new text.")
-        if self.path is None:
-            random = self.family == "random"
-            return RandomEmbeddings(self.untrained_seed or 0) if random else WordRate()
-        if self.family == "glove":
-            return WordVectors(self.path if self.path.is_file() else self.path / VECTORS_FILE)
-        if self.family == "ngram":
-            from lmfmri.models.ngram import KneserNey
+        return LOADERS.get(self.family, _load_transformer)(self, device)
 
-            return KneserNey.load(self.path)
-        if self.family == "lstm":
-            from lmfmri.models.lstm import Lstm
+    def open(self) -> AbstractContextManager[Model]:
+        """Load it for a `with` block, after which a user's own object is as it was."""
+        return self.in_memory.open() if self.in_memory else nullcontext(self.load())
 
-            return Lstm(self.path, device, self.untrained_seed)
-        from lmfmri.models.transformer import Transformer
 
-        return Transformer(self.path, device, self.untrained_seed, self.precision)
+def _load_vectors(source: Any, device: str) -> Model:
+    return WordVectors(source.path if source.path.is_file() else source.path / VECTORS_FILE)
+
+
+def _load_ngram(source: Any, device: str) -> Model:
+    from lmfmri.models.ngram import KneserNey
+
+    return KneserNey.load(source.path)
+
+
+def _load_lstm(source: Any, device: str) -> Model:
+    from lmfmri.models.lstm import Lstm
+
+    return Lstm(source.path, device, source.untrained_seed)
+
+
+def _load_transformer(source: Any, device: str) -> Model:
+    from lmfmri.models.transformer import Transformer
+
+    return Transformer.load(source.path, device, source.untrained_seed, source.precision)
+
+
+# What loads each family. Any other is a Hugging Face folder.
+LOADERS: dict[str, Callable[[Source, str], Model]] = {
+    "random": lambda source, device: RandomEmbeddings(source.untrained_seed or 0),
+    "word-rate": lambda source, device: WordRate(),
+    "glove": _load_vectors,
+    "ngram": _load_ngram,
+    "lstm": _load_lstm,
+}
+
+
+def is_transformer(family: str) -> bool:
+    return family not in (*LOADERS, FEATURES, FUNCTION)
+
+
+def source_in_memory(model: InMemory) -> Source:
+    key = make_key("model", **(fields := model.key_fields()))
+    if isinstance(model, FromFunction):
+        return Source(key, FUNCTION, trained=True, in_memory=model)
+    family, precision = model.network.config.model_type, str(model.network.dtype).split(".")[-1]
+    return Source(
+        key, family, True, precision=precision, weights=fields["weights"], in_memory=model
+    )
 
 
 def resolve_model(store: Store, name: str, precision: Precision = "auto") -> Source:
@@ -105,27 +150,21 @@ def load_model(name: str, device: str = "auto", precision: Precision = "auto") -
     return _find(name, lambda files: "", precision).load(device)
 
 
-def split_seed(name: str) -> tuple[str, int | None]:
-    """Return a name without its "#SEED", and the seed if its weights are drawn at random."""
-    match = re.fullmatch(rf"({UNTRAINED}.*?|random)(?:#(\d{{1,9}}))?", name, re.DOTALL)
-    return (match[1], int(match[2] or 0)) if match else (name, None)
-
-
 def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precision) -> Source:
-    original, seed = split_seed(name)
+    model = ModelId.parse(name)
+    original, seed = model.base, (model.seed or 0) if model.is_drawn else None
+    if model.untrained and (original in _BASELINES or original.startswith(f"{FEATURES}:")):
+        raise InputError(f"{original} has no untrained twin, since it is not trained here.")
     if original in _BASELINES:
         key = make_key("model", baseline=original, seed=seed)
         return Source(
             key, original, trained=False, untrained_seed=seed, n_features=_BASELINES[original]
         )
     if name.startswith(f"{FEATURES}:"):
-        runs = find_regressors(name.partition(":")[2])
+        runs = find_features(name.partition(":")[2])
         times = [times_file(file) for file in runs if times_file(file).exists()]
         key = make_key("model", features=fingerprint(runs + times), timed=len(times))
         return Source(key, FEATURES, trained=True, files=(*runs, *times))
-    original = original.removeprefix(UNTRAINED)
-    if original in _BASELINES or original.startswith(f"{FEATURES}:"):
-        raise InputError(f"{original} has no untrained twin, since it is not trained here.")
     path = _locate(original, _DESCRIPTION + (_WEIGHTS if seed is None else []))
 
     family, trained = _describe(name, path)
@@ -163,7 +202,7 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precis
 
 
 def _locate(name: str, patterns: list[str]) -> Path:
-    """A folder's revisions are its subfolders."""
+    """Return a model's file or folder. A local folder's revisions are its subfolders."""
     folder, _, revision = name.rpartition("@")
     for path in (Path(name).expanduser(), Path(folder or name, revision).expanduser()):
         if path.exists():
@@ -195,8 +234,7 @@ def _describe(name: str, path: Path) -> tuple[str, bool]:
         if path.suffix.lower() not in (".txt", ".vec"):
             raise InputError(f"Model {name} is a file. Give a folder, or word vectors as .txt.")
         return "glove", True
-    if (path / CHECKPOINT_FILE).is_file():
-        checkpoint = json.loads((path / CHECKPOINT_FILE).read_bytes())
+    if checkpoint := read_description(path):
         return checkpoint["family"], checkpoint["step"] > 0
     try:
         config = json.loads((path / "config.json").read_bytes())

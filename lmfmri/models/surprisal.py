@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from lmfmri.data.alignment import is_unspaced
+from lmfmri.data.stimulus.alignment import is_unspaced
 from lmfmri.models.interface import Model, Prediction
 from lmfmri.models.word_level import WordLevel
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,21 +11,15 @@ import transformers
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from lmfmri.arrays import Indices
 from lmfmri.compute import resolve_device
-from lmfmri.data.story import Story
+from lmfmri.data.stimulus.story import Story
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss, Prediction
 from lmfmri.models.networks import is_masked, load_network, probe
 from lmfmri.models.positions import position_effect, reference_text, rotations
 from lmfmri.models.shortcuts import FastProducts, WantedOnly
-from lmfmri.models.windows import (
-    Indices,
-    Window,
-    batch_windows,
-    count_marked,
-    plan_windows,
-    pooling_matrix,
-)
+from lmfmri.models.windows import Window, batch_windows, count_marked, plan_windows, pooling_matrix
 
 _MAX_LOSS_WINDOW = 1024
 _END_OF_TEXT = "<|endoftext|>"
@@ -34,31 +28,47 @@ _MASK_PERIOD = 7
 
 
 class Transformer:
-    """A model folder's network and tokenizer. With `untrained_seed` its weights are drawn anew."""
+    """A network and its tokenizer. `has_head` says whether it has the weights to predict tokens."""
 
-    def __init__(
-        self,
-        folder: Path,
-        device: str = "auto",
-        untrained_seed: int | None = None,
-        precision: str = "float32",
-    ) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self.device = resolve_device(device)
+    def __init__(self, network: Any, tokenizer: Any, *, has_head: bool) -> None:
+        self.network, self.tokenizer, self._has_head = network, tokenizer, has_head
+        self.device = network.device
         self.batch_tokens = 2048 if self.device.type == "cpu" else 16384
-        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False
-        )
-        if not self.tokenizer.is_fast:
-            raise InputError(f"The tokenizer in {folder} gives no character offsets.")
-        network, self._has_head = load_network(folder, untrained_seed, precision)
-        self.network = network.to(self.device).eval()
         self._pad_id = self.tokenizer.pad_token_id or 0
         self._behaviour = probe(self.network, len(self.tokenizer), self._pad_id, self.positions)
         self.causal = self._behaviour.causal
         self._prefix, self._suffix = self._special_tokens()
         self._position_effects: dict[int, list[Layer]] = {}  # by the window's capacity
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        device: str = "auto",
+        untrained_seed: int | None = None,
+        precision: str = "float32",
+    ) -> Self:
+        """Read a model's folder. With `untrained_seed`, its weights are drawn anew."""
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not tokenizer.is_fast:
+            raise InputError(f"The tokenizer in {folder} gives no character offsets.")
+        network, has_head = load_network(folder, untrained_seed, precision)
+        return cls(network.to(resolve_device(device)).eval(), tokenizer, has_head=has_head)
+
+    @classmethod
+    def of_network(cls, network: Any, tokenizer: Any) -> Self:
+        """Take a network that is in memory. Of an encoder-decoder model, that is the encoder."""
+        if network.config.is_encoder_decoder:
+            return cls(network.get_encoder(), tokenizer, has_head=False)
+        return cls(network, tokenizer, has_head=network.get_output_embeddings() is not None)
+
+    @torch.inference_mode()
+    def sample_states(self) -> list[float]:
+        """Return the size of each layer's states on a few fixed tokens."""
+        ids = self._encode(reference_text(1))[0][: self._capacity(16)]
+        return [float(abs(s).mean()) for s in self._states(ids, [Window(0, 0, len(ids))])]
 
     @torch.inference_mode()
     def layers(self, story: Story, context: Context) -> list[Layer]:

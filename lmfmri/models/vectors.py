@@ -8,7 +8,7 @@ import pyarrow
 import pyarrow.csv
 
 from lmfmri.corpus.tokenizer import UNKNOWN, word_tokenizer
-from lmfmri.data.story import Story
+from lmfmri.data.stimulus.story import Story
 from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, FeaturesOnly, Layer
 

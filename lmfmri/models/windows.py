@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from lmfmri.data.story import Story
+from lmfmri.arrays import Indices, Mask
+from lmfmri.data.stimulus.story import Story
 from lmfmri.models.interface import Pooling
-
-type Indices = NDArray[np.int64]
 
 
 class Window(NamedTuple):
@@ -42,7 +40,7 @@ def pooling_matrix(story: Story, offsets: Indices, pooling: Pooling = "mean") ->
     return sparse.csc_array((weights, (rows, columns)), shape=(len(starts), len(offsets)))
 
 
-def count_marked(story: Story, offsets: Indices, marked: NDArray[np.bool_]) -> int:
+def count_marked(story: Story, offsets: Indices, marked: Mask) -> int:
     """Count the timed tokens that hold a marked sub-word."""
     return int(np.count_nonzero(pooling_matrix(story, offsets) @ marked))
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from lmfmri.arrays import Indices
 from lmfmri.corpus.tokenizer import END_OF_TEXT, UNKNOWN
-from lmfmri.data.story import Story
+from lmfmri.data.stimulus.story import Story
 from lmfmri.models.interface import Loss, Prediction, spelling_nats
-from lmfmri.models.windows import Indices, count_marked
+from lmfmri.models.windows import count_marked
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

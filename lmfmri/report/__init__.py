@@ -1,1 +1,1 @@
-"""Views of the store: tables, maps, the terminal and MLflow."""
+"""Showing `Results`: the page with its figures and files, and the console."""

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas
 from matplotlib.figure import Figure
 
-from lmfmri.report.files import write_parquet
-from lmfmri.report.tables import Rows
+from lmfmri.outputs import as_text
+from lmfmri.results import Results
 
 _DPI = 200
 _FORMATS = {
+    "layers": ".0f",
     "perplexity": ",.1f",
     "corpus_mb": ",.1f",
     "bits_per_byte": ".3f",
@@ -39,9 +41,10 @@ _HEADINGS |= {
 
 @dataclass
 class Page:
-    """`figures` gives the models in each PNG file, and `links` names the earlier reports."""
+    """A report in the making. `figures` has the models in each PNG; `links`, earlier reports."""
 
     out: Path
+    results: Results
     summaries: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
@@ -60,36 +63,47 @@ class Page:
     ) -> None:
         if figure is None:
             return
+        png, pdf = (self.out / "figures" / f"{name}.{ending}" for ending in ("png", "pdf"))
+        self.save_figure(png, figure, models)
+        figure.savefig(pdf, dpi=_DPI, metadata={"CreationDate": None})  # the same bytes each time
+        item = {"png": base64.b64encode(png.read_bytes()).decode(), "inches": figure.get_figwidth()}
+        self._add(section, item, caption, pdf)
+
+    def save_figure(self, png: Path, figure: Figure, models: list[str]) -> None:
+        """Write a figure without putting it on the page."""
         if self._simulated[-1]:
             figure.text(
                 0.997, 0.003, "SIMULATED DATA", ha="right", va="bottom", color="0.45", size=6
             )
-        (self.out / "figures").mkdir(exist_ok=True)
-        png, pdf = (self.out / "figures" / f"{name}.{ending}" for ending in ("png", "pdf"))
+        png.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(png, dpi=_DPI)
-        figure.savefig(pdf, dpi=_DPI, metadata={"CreationDate": None})  # the same bytes each time
         self.figures[png] = models
-        item = {"png": base64.b64encode(png.read_bytes()).decode(), "inches": figure.get_figwidth()}
-        self._add(section, item, caption, pdf)
 
-    def table(
-        self, section: str, name: str, rows: Rows, caption: str, *, digits: int = 4, **labels: str
-    ) -> None:
-        if not rows:
+    def table(self, section: str, name: str, caption: str, *, digits: int = 4) -> None:
+        """Show one of the results' tables, if it has rows."""
+        if (table := self.save_table(name)).empty:
             return
-        path = self.out / "tables" / f"{name}.parquet"
-        write_parquet(path, [row | labels | {"simulated": self._simulated[-1]} for row in rows])
-        cells = [{key: _cell(key, value, digits) for key, value in row.items()} for row in rows]
-        keys = [key for key in rows[0] if any(row[key] for row in cells)]
+        table = table.drop(columns=["voxel_set", "simulated"], errors="ignore")
+        cells = {key: [_cell(key, value, digits) for value in table[key].tolist()] for key in table}
+        keys = [key for key in cells if any(cells[key])]
         item = {
             "headings": [_HEADINGS.get(key, key.replace("_", " ")) for key in keys],
-            "is_text": [any(isinstance(row[key], str) for row in rows) for key in keys],
-            "rows": [[row[key] for key in keys] for row in cells],
+            "is_text": [any(isinstance(value, str) for value in table[key]) for key in keys],
+            "rows": list(zip(*(cells[key] for key in keys), strict=True)),
         }
-        self._add(section, item, caption, path)
+        self._add(section, item, caption, self.out / "tables" / f"{name}.parquet")
+
+    def save_table(self, name: str) -> pandas.DataFrame:
+        """Write a table that has rows as Parquet and CSV, without putting it on the page."""
+        if not (table := self.results.table(name)).empty:
+            (folder := self.out / "tables").mkdir(exist_ok=True)
+            table.to_parquet(folder / f"{name}.parquet", index=False)
+            safe = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+            safe.to_csv(folder / f"{name}.csv", index=False)
+        return table
 
     def save(self, name: str) -> None:
-        loader = jinja2.PackageLoader("lmfmri.report", "")
+        loader = jinja2.PackageLoader("lmfmri.report")
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
         template = environment.get_template("page.html.jinja")
         text = template.render(vars(self), name=name, simulated=self._simulated)
@@ -104,7 +118,7 @@ def _cell(key: str, value: Any, digits: int) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool):
-        return "yes" * value
+        return "yes" if value else ""
     if isinstance(value, str):
         return value
     return format(value, _FORMATS.get(key, f".{digits}f" if isinstance(value, float) else ","))

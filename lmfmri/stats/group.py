@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
 from scipy import ndimage, special
 
-from lmfmri.data.grid import Grid
+from lmfmri.arrays import Array, Indices, Mask
+from lmfmri.data.space import Space
 from lmfmri.settings import Settings
-
-type Array = NDArray[np.floating[Any]]
 
 MIN_SUBJECTS = 3
 _FLIPS_AT_ONCE = 100
@@ -39,21 +37,21 @@ class GroupTest:
     level: float
 
     @property
-    def significant(self) -> NDArray[np.bool_]:
+    def significant(self) -> Mask:
         return self.p <= self.level
 
 
-def smooth(maps: Array, grid: Grid, channels: NDArray[np.int64], fwhm_mm: float) -> Array:
+def smooth(maps: Array, space: Space, channels: Indices, fwhm_mm: float) -> Array:
     """Smooth volumes with a Gaussian, averaging over the voxels that have a value.
 
     nilearn counts the others as zero, which shrinks values at the edge but gives the same t.
     """
-    if grid.affine is None or not fwhm_mm:
+    if space.affine is None or not fwhm_mm:
         return maps
-    sigma = fwhm_mm / np.sqrt(8 * np.log(2)) / np.linalg.norm(grid.affine[:3, :3], axis=0)
+    sigma = fwhm_mm / np.sqrt(8 * np.log(2)) / np.linalg.norm(space.affine[:3, :3], axis=0)
     smoothed = np.empty_like(maps)
     for row, values in enumerate(maps):
-        volume = grid.spread(channels, values)
+        volume = space.spread(channels, values)
         known = np.isfinite(volume)
         total, weight = (
             ndimage.gaussian_filter(part, sigma).ravel(order="F")[channels]
@@ -115,13 +113,13 @@ def interval(values: Sequence[float] | Array) -> tuple[float, float, float]:
     return mean, mean - half, mean + half
 
 
-def top_share(values: Array, share: float) -> NDArray[np.bool_]:
+def top_share(values: Array, share: float) -> Mask:
     """Mark that share of the voxels with a value, rounded up, whose values are highest."""
     known = np.flatnonzero(np.isfinite(values))
     best = known[np.argsort(-values[known], kind="stable")[: int(np.ceil(share * len(known)))]]
     return np.isin(np.arange(len(values)), best)
 
 
-def overlap(sets: Sequence[NDArray[np.bool_]]) -> float:
+def overlap(sets: Sequence[Mask]) -> float:
     """Return the size of the sets' intersection, as a share of the smallest set."""
     return float(np.logical_and.reduce(sets).sum() / max(1, min(each.sum() for each in sets)))

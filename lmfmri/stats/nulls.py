@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lmfmri.stats.group import Array, mean_of_known
+from lmfmri.arrays import Array
+from lmfmri.stats.group import mean_of_known
 
 _STRATA = 10
 

@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
+from lmfmri.arrays import AnyArray
 from lmfmri.errors import DamagedEntryError, LmfmriError
 from lmfmri.store.keys import make_key
 from lmfmri.store.marker import MARKERS, read_marker
@@ -42,7 +42,9 @@ class Store:
         self.place = open_place(address)
         marker, lacking = read_marker(self.place, create=create)
         self.id: str = marker["id"]
-        for name in lacking if create else ():
+        if not create:
+            return
+        for name in lacking:
             with self.draft() as scratch:
                 (scratch / name).write_text(json.dumps(marker))
                 self.place.put(scratch / name, name)
@@ -89,7 +91,7 @@ class Store:
         with self._write(key) as handle:
             np.savez(handle, allow_pickle=False, **arrays)
 
-    def read_arrays(self, key: str, *names: str) -> dict[str, NDArray[Any]]:
+    def read_arrays(self, key: str, *names: str) -> dict[str, AnyArray]:
         """Read the named arrays of an entry, or all of them."""
         with np.load(io.BytesIO(self._read(key))) as arrays:
             return {name: arrays[name] for name in names or arrays}

@@ -31,7 +31,7 @@ CODE_VERSIONS = {
     "pairs": 1,
     "presence": 1,
     "reliability": 1,
-    "report": 1,
+    "report": 2,
     "result": 1,
     "sample": 1,
     "screened": 1,

@@ -1,11 +1,13 @@
 """All that a sweep script imports."""
 
+from lmfmri.actors.resources import Resources
 from lmfmri.corpus.settings import Corpus
 from lmfmri.encoding.alphas import PAPER_ALPHAS
-from lmfmri.encoding.settings import Design, design_grid
 from lmfmri.erp.settings import Erp
+from lmfmri.scoring.controls import Controls
+from lmfmri.scoring.design import Design, design_grid
 from lmfmri.stats.group import Statistics
-from lmfmri.sweep.settings import PAPER_DESIGN, Controls, Resources, Revisions, Sweep
+from lmfmri.sweep.settings import PAPER_DESIGN, Revisions, Sweep
 from lmfmri.training.settings import Ngram, Training, grid
 
 __all__ = [

@@ -5,25 +5,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lmfmri.errors import InputError
-from lmfmri.report.comparison import Comparison
-from lmfmri.report.earlier import earlier_key, load_earlier
-from lmfmri.report.results import Description
-from lmfmri.report.scoreboard import Scoreboard, result_key
-from lmfmri.report.views import write_views
+from lmfmri.results.earlier import earlier_key, load_earlier
+from lmfmri.results.erp import Comparison
+from lmfmri.results.records import Description
+from lmfmri.results.scoreboard import Scoreboard, result_key
 from lmfmri.store import Store
 from lmfmri.store.entries import DRAFTS
 from lmfmri.store.keys import key_of_file
 from lmfmri.store.lease import hold, require_free
 from lmfmri.store.places import File, split_output
 from lmfmri.store.software import Software
-from lmfmri.sweep.ledger import unfinished_since
+from lmfmri.sweep.status import unfinished_since
+from lmfmri.sweep.views import write_views
 from lmfmri.terminal import note, print_table
 
 _TRAINED = "trained models and their corpora"
 _DRAFTS = "files left half written"
 # What each kind of entry is called here. Those that are not named are tiny, and always stay.
 _KINDS = {
-    "prepared BOLD and voxel sets": "subject gram shared reliability voxels sample",
+    "prepared BOLD and voxel sets": "subject gram shared reliability voxels sample sketch lags",
     "features and losses": "design loss surprisal window",
     "scores": "shard null summary result",
     "ERP fits": "erp",

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
+from lmfmri.corpus.settings import Corpus
 from lmfmri.data.simulate import simulate_corpus, simulate_study
-from lmfmri.data.simulate_trials import simulate_trials
+from lmfmri.erp.settings import Erp
+from lmfmri.erp.trials.simulate import simulate_trials
 from lmfmri.outputs import open_outputs
+from lmfmri.scoring.controls import Controls
 from lmfmri.store.places import split_output
-from lmfmri.sweep import Controls, Corpus, Erp, Sweep, grid
 from lmfmri.sweep.folder import open_store
+from lmfmri.sweep.settings import Sweep
 from lmfmri.terminal import note
+from lmfmri.training.settings import grid
 
 _SIMULATED = "simulated"
 

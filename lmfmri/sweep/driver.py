@@ -1,7 +1,7 @@
-"""The driver: compute the keys that the store lacks, then rebuild the views."""
+"""The driver: compute the keys that the store lacks, stage by stage, and then show the results."""
 
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -9,63 +9,65 @@ from threadpoolctl import threadpool_limits
 
 from lmfmri.actors.capacity import allowed_cpus
 from lmfmri.actors.runtime import Runtime
-from lmfmri.data.subjects import Subject
-from lmfmri.encoding.settings import design_labels
 from lmfmri.errors import DamagedEntryError, IncompleteSweepError, InputError, LmfmriError
-from lmfmri.report.analysis import Analysis
-from lmfmri.report.comparison import Comparison
-from lmfmri.report.earlier import save_latest, with_stored
-from lmfmri.report.ranking import print_comparison, print_ranking
-from lmfmri.report.results import Result
-from lmfmri.report.scoreboard import Scoreboard
-from lmfmri.report.views import write_views
+from lmfmri.events import Events, Failed
+from lmfmri.models.names import ModelId
+from lmfmri.report.console import print_comparison, print_ranking
+from lmfmri.results import Results
+from lmfmri.results.earlier import save_latest, with_stored
+from lmfmri.results.records import Result
+from lmfmri.results.scoreboard import Scoreboard
 from lmfmri.store.lease import hold
 from lmfmri.store.places import split_output
 from lmfmri.store.software import Software
-from lmfmri.sweep.brains import Brains
-from lmfmri.sweep.dry_run import print_plan
-from lmfmri.sweep.entries import (
-    Entry,
-    describe,
-    ngram_entry,
-    trained_entry,
-    untrained_entry,
-    with_corpus,
-)
-from lmfmri.sweep.erp import compare
+from lmfmri.sweep.erp import COMPARISON, compare_predictors
+from lmfmri.sweep.estimate import print_plan
 from lmfmri.sweep.evaluation import Evaluation
 from lmfmri.sweep.folder import open_store
-from lmfmri.sweep.ledger import Ledger
-from lmfmri.sweep.plan import PRECISION, Plan, Scoring, make_plan, read_inputs
-from lmfmri.sweep.preparation import prepare_corpus, prepare_subjects, prepare_tokens
-from lmfmri.sweep.provenance import describe_analysis
-from lmfmri.sweep.results import grid_warning, make_results
+from lmfmri.sweep.models import (
+    PlannedModel,
+    ngram_model,
+    trained_model,
+    untrained_model,
+    with_corpus,
+)
+from lmfmri.sweep.plan import PRECISION, Plan, make_plan, read_inputs
+from lmfmri.sweep.records import Recorder
 from lmfmri.sweep.settings import Sweep
+from lmfmri.sweep.stages import prepare_cohort, prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.status import Ledger
+from lmfmri.sweep.views import write_views
 from lmfmri.terminal import note
+from lmfmri.tracking.live import Tracker
+from lmfmri.tracking.runs import RunRecord
+from lmfmri.training.job import describe_divergence
 
-_COMPARISON = "the ERP comparison"
 
-
-def show_plan(sweep: Sweep, out: str | Path) -> None:
+def show_plan(sweep: Sweep, out: str | Path) -> Results:
+    """Print what the sweep would do, and return no results."""
     inputs, store = read_inputs(sweep), open_store(out)
     with Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
         plan = make_plan(sweep, store, runtime, *inputs)
         print_plan(plan, runtime.capacity() if runtime.attached else None)
+    return Results(store)
 
 
-def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
-    """Return the output's results, best first. Raises after writing them if anything failed."""
+def run_sweep(sweep: Sweep, out: str | Path) -> Results:
+    """Return the output's results. Raises after writing them if anything failed."""
     folder, _ = split_output(out)
     inputs, store, mended = read_inputs(sweep), open_store(out), set[str]()
     with (
         hold(store),
+        Tracker(folder, store, sweep.name) as tracker,
         threadpool_limits(min(allowed_cpus(), sweep.resources.cpus or sys.maxsize)),
         Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime,
     ):
         while True:
-            ledger = Ledger(store, sweep.name)
+            ledger = Ledger(store, sweep.name, folder)
             try:
-                results = _run(runtime, make_plan(sweep, store, runtime, *inputs), ledger, folder)
+                ledger.save()
+                plan = make_plan(sweep, store, runtime, *inputs)
+                results = _Attempt(runtime, plan, ledger, tracker).run(folder)
                 ledger.unfinished_since = None
                 break
             except (LmfmriError, OSError) as error:
@@ -83,133 +85,154 @@ def run_sweep(sweep: Sweep, out: str | Path) -> list[Result]:
     return results
 
 
-def _run(runtime: Runtime, plan: Plan, ledger: Ledger, folder: Path) -> list[Result]:
-    store, software = plan.store, Software(plan.store)
-    ledger.expect(dict.fromkeys(plan.sweep.model_names + [_COMPARISON] * bool(plan.trials)))
-    subjects = _prepare_subjects(runtime, plan.scoring, ledger) if plan.scoring else []
-    if plan.corpus:
-        plan = plan.with_corpus(prepare_corpus(runtime, store, plan.corpus, plan.stimulus.texts))
-    brains = Brains.prepare(runtime, plan.scoring, subjects) if plan.scoring else None
-    with closing(Evaluation(runtime, plan, brains, ledger)) as evaluation:
-        evaluation.expect(plan.published)
-        entries = evaluation.complete(plan.published + _train(runtime, plan, evaluation, ledger))
-        partitions = evaluation.partition(brains, entries) if brains else {}
-    fresh = []
-    if brains:
-        analysis = describe_analysis(brains, partitions, plan.corpus_keys())
-        fresh = _save_results(brains, software, analysis, entries, ledger.failures)
-    comparison = _compare(runtime, plan, software, entries, ledger)
-    if not (fresh or comparison):
-        return []
-    results = write_views(folder, store)
-    if brains and fresh:
-        for text in grid_warning(brains.plan, fresh):
-            note(text)
-        print_ranking(results)
-    if comparison:
-        print_comparison(store, comparison)
-    note(f"The report is {folder / 'report.html'}. Compare runs with: lmfmri ui {folder}")
-    return results
+class _Attempt:
+    """One pass through a sweep's stages. A damaged entry ends it, and the next pass mends that."""
 
+    def __init__(self, runtime: Runtime, plan: Plan, ledger: Ledger, tracker: Tracker) -> None:
+        self._runtime, self._plan, self._ledger, self._tracker = runtime, plan, ledger, tracker
+        self._emit, self._software = Events(ledger.on_event, tracker.on_event), Software(plan.store)
+        self._recorder: Recorder | None = None
+        self._notes: list[str] = []
 
-def _prepare_subjects(runtime: Runtime, plan: Scoring, ledger: Ledger) -> list[Subject]:
-    items = {f"subject {name}": [key] for name, key in plan.subject_keys.items()}
-    ledger.expect(items)
-    with ledger.working(items, "preparing"):
-        return prepare_subjects(runtime, plan.store, plan.study, plan.subject_keys, ledger.failures)
+    def run(self, folder: Path) -> Results:
+        runtime, ledger, emit, store = self._runtime, self._ledger, self._emit, self._plan.store
+        self._prepare()
+        plan, recorder = self._plan, self._recorder
+        evaluation = Evaluation(runtime, plan, recorder.cohort if recorder else None, ledger, emit)
+        emit.listeners.append(evaluation.on_event)
+        self._expect(evaluation, plan.published)
+        models = evaluation.complete(plan.published + self._train(evaluation))
+        scored = bool(recorder and self._save_scores(recorder, evaluation, models))
+        compared = compare_predictors(runtime, plan, models, self._software, ledger, emit)
+        if not (scored or compared):
+            return Results(store)
+        results = write_views(folder, store, tracker=self._tracker)
+        if scored:
+            print_ranking(results)
+        if compared:
+            print_comparison(results)
+        note(f"The report is {folder / 'report.html'}. Compare runs with: lmfmri ui {folder}")
+        return results
 
+    def _prepare(self) -> None:
+        """Store the subjects, the corpus, and what all models share."""
+        runtime, plan, ledger, store = self._runtime, self._plan, self._ledger, self._plan.store
+        names = plan.sweep.model_names
+        ledger.expect(dict.fromkeys([*names, COMPARISON] if plan.trials else names))
+        if scoring := plan.scoring:
+            items = {f"subject {name}": [key] for name, key in scoring.subject_keys.items()}
+            ledger.expect(items)
+            with ledger.working(items, "preparing"):
+                subjects, failures = prepare_subjects(
+                    runtime, store, scoring.study, scoring.subject_keys
+                )
+            self._emit.fail(failures)
+        if plan.corpus:
+            corpus = prepare_corpus(runtime, store, plan.corpus, plan.extraction.texts)
+            self._plan = plan = plan.with_corpus(corpus)
+        if scoring := plan.scoring:
+            cohort, self._notes = prepare_cohort(runtime, scoring, subjects, plan.sweep.components)
+            self._recorder = Recorder(plan.sweep, scoring, cohort)
 
-def _train(runtime: Runtime, plan: Plan, evaluation: Evaluation, ledger: Ledger) -> list[Entry]:
-    store, sweep, failures = plan.store, plan.sweep, ledger.failures
-    if plan.corpus is None:
-        return []
-    if plan.auto_precision and not store.has(PRECISION):
-        store.write_json(PRECISION, plan.auto_precision)
-    prepare_tokens(runtime, store, [j.tokens for j in plan.jobs] + [n.tokens for n in plan.ngrams])
-    errors = runtime.run(
-        "Counting {n} n-grams", store, {n.key: partial(n.fit, store) for n in plan.ngrams}
-    )
-    failures |= {job.settings.name: errors[job.key] for job in plan.ngrams if job.key in errors}
-    entries = [ngram_entry(job) for job in plan.ngrams if job.key not in errors]
+    def _expect(self, evaluation: Evaluation, models: list[PlannedModel]) -> None:
+        """Tell the listeners of models that they will hear about."""
+        evaluation.expect(models)
+        recorder = self._recorder
+        analysis = recorder.scoring.analysis_key(recorder.cohort) if recorder else ""
+        data = recorder.scoring.study if recorder else self._plan.trials
+        # Without a study, an untrained model gets no result, and so no run.
+        for model in [model for model in models if recorder or model.source.trained]:
+            source, rows = model.source, self._plan.sweep.rows(model.id)
+            params = {"family": source.family, "trained": source.trained, **model.params}
+            params.pop("stopped_early", None)  # that is known only at the end
+            by_row = (
+                {name: recorder.params(d) for name, d in rows.items()}
+                if recorder
+                else {model.name: {}}
+            )
+            identity, simulated = (
+                f"{analysis} {model.job.key if model.job else source.key}",
+                bool(data and data.simulated),
+            )
+            records = [
+                RunRecord(name, identity, simulated=simulated, params=params | own)
+                for name, own in by_row.items()
+            ]
+            self._tracker.expect(model.name, records)
 
-    work = {
-        job.key: (job, plan.steps(job))
-        for job in plan.jobs
-        if job.read_history(store).diverged_at is None and not plan.is_trained(job)
-    }
-    if work:
-        planned = [trained_entry(store, job, plan.steps(job)) for job in plan.jobs]
-        evaluation.expect(
-            entries + planned + [untrained_entry(j) for j in plan.jobs if sweep.untrained]
+    def _train(self, evaluation: Evaluation) -> list[PlannedModel]:
+        """Fit the n-grams and run the trials, and return the models that came of it."""
+        runtime, plan, store, sweep = self._runtime, self._plan, self._plan.store, self._plan.sweep
+        if plan.corpus is None:
+            return []
+        if plan.auto_precision and not store.has(PRECISION):
+            store.write_json(PRECISION, plan.auto_precision)
+        prepare_tokens(
+            runtime, store, [j.tokens for j in plan.jobs] + [n.tokens for n in plan.ngrams]
         )
-        runtime.start()
-        from lmfmri.sweep.trials import run_trials
+        errors = runtime.run(
+            "Counting {n} n-grams", store, {n.key: partial(n.fit, store) for n in plan.ngrams}
+        )
+        models = [ngram_model(job) for job in plan.ngrams if job.key not in errors]
+        failures = {job.settings.name: errors[job.key] for job in plan.ngrams if job.key in errors}
 
-        errors = run_trials(runtime, store, work, sweep, evaluation)
+        twins = [untrained_model(job) for job in plan.jobs if sweep.untrained]
+        planned = [trained_model(store, job, plan.steps(job)) for job in plan.jobs]
+        self._expect(evaluation, models + planned + twins)
+        work = {
+            job.key: (job, list(model.sources))
+            for job, model in zip(plan.jobs, planned, strict=True)
+            if job.read_history(store).diverged_at is None and not plan.is_trained(job)
+        }
+        if work:
+            runtime.start()
+            from lmfmri.actors.tune import run_trials
 
-    for job in plan.jobs:
-        if (step := job.read_history(store).diverged_at) is not None:
-            failures[job.settings.name] = f"It diverged at step {step}. Lower its learning_rate."
-        elif job.key in errors:
-            failures[job.settings.name] = errors[job.key]
-        else:
-            entries.append(trained_entry(store, job, plan.steps(job)))
-            if entries[-1].params["stopped_early"]:
-                note(f"{job.settings.name} was stopped early, at step {entries[-1].step}.")
-        if sweep.untrained and store.has(job.checkpoint_key(0)):
-            entries.append(untrained_entry(job))
-    evaluation.expect(entries)
-    return [with_corpus(store, plan.corpus, entry) for entry in entries]
+            with evaluation.beside_trials():
+                errors = run_trials(
+                    runtime,
+                    store,
+                    work,
+                    sweep.resources,
+                    self._emit,
+                    early_stopping=sweep.early_stopping,
+                )
 
+        for job in plan.jobs:
+            step = job.read_history(store).diverged_at
+            if cause := errors.get(job.key) if step is None else describe_divergence(step):
+                failures[job.settings.name] = cause
+                continue
+            models.append(model := trained_model(store, job, plan.steps(job)))
+            if model.params["stopped_early"]:
+                note(f"{model.name} was stopped early, at step {model.step}.")
+        self._emit.fail(failures)
+        models += [twin for twin in twins if store.has(twin.source.checkpoint or "")]
+        evaluation.expect(models)
+        return [with_corpus(store, plan.corpus, model) for model in models]
 
-def _save_results(
-    brains: Brains,
-    software: Software,
-    analysis: Analysis,
-    entries: list[Entry],
-    failures: dict[str, str],
-) -> list[Result]:
-    fresh, store = [], brains.plan.store
-    for entry in entries:
-        try:
-            fresh += make_results(brains, software, analysis.key, entry)
-        except InputError as error:
-            failures[entry.name] = str(error)
-    sweep = brains.plan.sweep
-    labels, models = design_labels(sweep.designs), set(sweep.model_names)
-    failed = [name + label for name in failures for label in (labels if name in models else [""])]
-    if fresh:
+    def _save_scores(
+        self, recorder: Recorder, evaluation: Evaluation, models: list[PlannedModel]
+    ) -> bool:
+        """Store the records of the models' results, and return whether there are any."""
+        sweep, store, fresh = self._plan.sweep, self._plan.store, list[Result]()
+        partitions = evaluation.partition(models)
+        for model in models:
+            try:
+                rows = sweep.rows(model.id).items()
+                fresh += [
+                    recorder.result(model, name, design, self._software) for name, design in rows
+                ]
+            except InputError as error:
+                self._emit(Failed(model.name, str(error)))
+        if not fresh:
+            return False
+        failed, names = list[str](), set(sweep.model_names)
+        for part in self._ledger.failures:
+            failed += sweep.rows(ModelId.parse(part)) if part in names else [part]
+        analysis = recorder.analysis(partitions, self._plan.corpus_keys(), self._notes)
         listed = {sweep.name: [result.model for result in fresh]}
         save_latest(store, with_stored(store, Scoreboard(analysis, fresh, listed, failed)))
-    return fresh
-
-
-def _compare(
-    runtime: Runtime, plan: Plan, software: Software, entries: list[Entry], ledger: Ledger
-) -> Comparison | None:
-    """Compare the trials' own predictors and the surprisal of each trained, causal model."""
-    store, stimulus, sweep, trials = plan.store, plan.stimulus, plan.sweep, plan.trials
-    if trials is None or sweep.erp is None:
-        return None
-    found = {e.name: stimulus.surprisal(store, e.source) for e in entries if e.source.trained}
-    by_word = {name: values for name, values in found.items() if values is not None}
-    described = [describe(store, stimulus, software, e) for e in entries if e.name in by_word]
-    try:
-        trials = trials.with_predictors(by_word)
-        if not trials.predictors.shape[1]:
-            raise InputError("It has no predictor, since no trained, causal model is left.")
-    except InputError as error:
-        ledger.failures[_COMPARISON] = str(error)
-        return None
-    ledger.drop(_COMPARISON)
-    return compare(
-        runtime,
-        store,
-        software,
-        sweep.name,
-        sweep.erp,
-        trials,
-        described,
-        plan.corpus_keys(),
-        ledger,
-    )
+        for text in recorder.grid_warnings(fresh):
+            note(text)
+        return True

@@ -1,132 +1,186 @@
-"""From models to their features and scores, in waves that can begin while others still train."""
+"""Extracting features and scoring models, as their checkpoints appear and after training."""
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
+from queue import SimpleQueue
 
 from lmfmri.actors.features import extract
 from lmfmri.actors.pool import Pool
-from lmfmri.actors.problems import Part, Problem
-from lmfmri.actors.runtime import Runtime, Steps, describe_failure, finish
-from lmfmri.actors.summaries import store_result
-from lmfmri.encoding.settings import design_labels
-from lmfmri.errors import LmfmriError
+from lmfmri.actors.runtime import Runtime, StoppedError
+from lmfmri.errors import DamagedEntryError, describe_failure
+from lmfmri.events import Checkpointed, Ended, Events, Scored, Started, SweepEvent
 from lmfmri.models.sources import Source
-from lmfmri.sweep.brains import Brains, Finding
-from lmfmri.sweep.entries import Entry, checkpoint_source
-from lmfmri.sweep.ledger import Ledger
+from lmfmri.scoring.cohort import Cohort
+from lmfmri.scoring.controls.control import Control
+from lmfmri.scoring.problems import Batch, Problem
+from lmfmri.stats.group import mean_of_known
+from lmfmri.sweep.models import PlannedModel
 from lmfmri.sweep.plan import Plan
-from lmfmri.sweep.preparation import stage_all
-from lmfmri.training.job import Job
+from lmfmri.sweep.stages import stage_all
+from lmfmri.sweep.status import Ledger
 
 # Loading and running a model takes about this many times the size of its files.
 _MODEL_MEMORY_FACTOR = 3
-_PARTS_IN_THE_DRIVER = 2000  # so few are summarised sooner than a task would start
+_BATCHES_IN_THE_DRIVER = 2000  # so few are summarised sooner than a task would start
+# Each wave starts workers of its own, so while training it waits this long to gather checkpoints.
+_GATHER_SECONDS = 20.0
 
 
 class Evaluation:
-    """A wave holds resources only for work that is ready, so it and the trials cannot deadlock."""
+    """Takes models' sources through extraction and scoring, a wave of them at a time."""
 
-    def __init__(self, runtime: Runtime, plan: Plan, brains: Brains | None, ledger: Ledger) -> None:
-        self._runtime, self._plan, self._brains, self._ledger = runtime, plan, brains, ledger
-        self._names: dict[str, list[str]] = {}  # the models that each source belongs to
-        self._ready: dict[str, Source] = {}
-        self._finals: set[str] = set()  # the sources that are a model itself
-        self._wave: Steps[None] | None = None
-        self._errors: dict[str, str] = {}
-        self._interrupted: LmfmriError | OSError | None = None
+    def __init__(
+        self, runtime: Runtime, plan: Plan, cohort: Cohort | None, ledger: Ledger, emit: Events
+    ) -> None:
+        self._runtime, self._plan, self._cohort = runtime, plan, cohort
+        self._ledger, self._emit = ledger, emit
+        self._models: dict[str, PlannedModel] = {}
+        self._owners: dict[str, dict[str, int]] = {}  # by source: the models and steps that it is
+        self._queue: SimpleQueue[Source] = SimpleQueue()
+        self._errors: dict[str, str] = {}  # by source
+        self._due = threading.Event()
 
-    def expect(self, entries: list[Entry]) -> None:
-        """Take note of the entries, and queue those of their sources that exist."""
-        sources = [source for entry in entries for source in entry.sources.values()]
+    def expect(self, models: list[PlannedModel]) -> None:
+        """Take note of the models, and queue those of their sources that exist."""
+        self._models |= {model.name: model for model in models}
+        sources = [source for model in models for source in model.sources.values()]
         absent = set(self._plan.store.missing(s.checkpoint for s in sources if s.checkpoint))
-        self._ready |= {s.key: s for s in sources if s.checkpoint not in absent}
-        self._finals |= {entry.source.key for entry in entries}
-        for entry in entries:
-            for source in entry.sources.values():
-                self._names.setdefault(source.key, []).append(entry.name)
-        self._ledger.expect(
-            {e.name: [k for s in e.sources.values() for k in self._last_keys(s)] for e in entries}
+        for model in models:
+            for step, source in model.sources.items():
+                self._owners.setdefault(source.key, {})[model.name] = step
+                if source.checkpoint not in absent:
+                    self._queue.put(source)
+        self._ledger.expect({m.name: self._last_keys(m.sources.values()) for m in models})
+
+    def on_event(self, event: SweepEvent) -> None:
+        if isinstance(event, Checkpointed):
+            if source := self._models[event.model].sources.get(event.step):
+                self._queue.put(source)
+        elif isinstance(event, Ended):
+            self._due.set()
+
+    @contextmanager
+    def beside_trials(self) -> Iterator[None]:
+        """Work through the queue on another thread, while this one trains.
+
+        A wave holds resources only for work that is ready, so it and the trials cannot deadlock.
+        Its error waits until the trials have ended, since it need not stop them.
+        """
+        runtime = self._runtime
+        runtime.beside_trials = True
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                waves = thread.submit(self._work_through_queue)
+                try:
+                    yield
+                finally:  # what is left is quicker with the whole cluster
+                    runtime.stopping.set()
+                    self._due.set()
+        finally:
+            runtime.beside_trials = False
+            runtime.stopping.clear()
+        waves.result()
+
+    def complete(self, models: list[PlannedModel]) -> list[PlannedModel]:
+        """Evaluate all that is left, and return the models of which nothing failed."""
+        self._evaluate(source for model in models for source in model.sources.values())
+        return [model for model in models if model.name not in self._ledger.failures]
+
+    def partition(self, models: list[PlannedModel]) -> dict[tuple[str, str], Control]:
+        """Compute each partition whose two models have been scored, and return them by name."""
+        sweep, scoring, by_name = self._plan.sweep, self._plan.scoring, {m.name: m for m in models}
+        assert scoring and self._cohort  # noqa: PT018
+        wanted: dict[tuple[str, str], Control] = {}
+        for a, b in [
+            (by_name[a], by_name[b]) for a, b in sweep.controls.partitions if {a, b} <= set(by_name)
+        ]:
+            for first, second, design in zip(
+                sweep.rows(a.id), sweep.rows(b.id), sweep.designs, strict=True
+            ):
+                wanted[first, second] = scoring.partition(self._cohort, a.source, b.source, design)
+        names = {pair: "the partition of {} and {}".format(*pair) for pair in wanted}
+        self._ledger.expect({names[pair]: [each.key] for pair, each in wanted.items()})
+        with self._ledger.working(names.values(), "scoring"):
+            errors = self._score(wanted.values())
+        self._emit.fail({names[p]: errors[c.key] for p, c in wanted.items() if c.key in errors})
+        return {pair: control for pair, control in wanted.items() if control.key not in errors}
+
+    def _work_through_queue(self) -> None:
+        with suppress(StoppedError):
+            while not self._runtime.stopping.is_set():
+                self._due.wait(_GATHER_SECONDS)
+                self._due.clear()
+                # If that was the last trial, no wave should begin.
+                if not self._runtime.stopping.wait(0.5):
+                    self._evaluate([self._queue.get() for _ in range(self._queue.qsize())])
+
+    def _controls(self, source: Source) -> list[Control]:
+        scoring, cohort = self._plan.scoring, self._cohort
+        if not (scoring and cohort):
+            return []
+        final = any(
+            self._models[name].source.key == source.key for name in self._owners[source.key]
+        )
+        by_design = (
+            scoring.controls(cohort, source, d, final=final) for d in self._plan.sweep.designs
+        )
+        return [control for controls in by_design for control in controls]
+
+    def _last_keys(self, sources: Iterable[Source]) -> list[str]:
+        """Return the keys that are stored last for these."""
+        if self._cohort:
+            return [control.key for source in sources for control in self._controls(source)]
+        return [key for source in sources for key in self._plan.extraction.keys(source)[-1:]]
+
+    def _evaluate(self, sources: Iterable[Source]) -> None:
+        wave = {source.key: source for source in sources if source.key not in self._errors}
+        last = {key: self._last_keys([source]) for key, source in wave.items()}
+        absent = set(self._plan.store.missing(key for keys in last.values() for key in keys))
+        new = [key for key in wave if not absent.isdisjoint(last[key])]
+        names = list(dict.fromkeys(name for key in new for name in self._owners[key]))
+        for name in names:
+            self._emit(Started(name))
+        with self._ledger.working(names, "extracting features"):
+            self._fail(self._extract(list(wave.values())))
+        controls = {
+            k: self._controls(source) for k, source in wave.items() if k not in self._errors
+        }
+        with self._ledger.working(names, "scoring"):
+            errors = self._score(control for own in controls.values() for control in own)
+        self._fail(
+            {k: errors[c.key] for k, own in controls.items() for c in own if c.key in errors}
+        )
+        for key in wave.keys() - self._errors.keys():
+            for name in set(self._owners[key]).intersection(names):
+                self._announce(self._models[name], wave[key], self._owners[key][name])
+
+    def _fail(self, causes: dict[str, str]) -> None:
+        self._errors |= causes
+        self._emit.fail(
+            {name: cause for key, cause in causes.items() for name in self._owners[key]}
         )
 
-    def report(self, job: Job, step: int, n_steps: int, checkpointed: bool) -> None:
-        self._ledger.running[job.settings.name] = f"training, step {step:,} of {n_steps:,}"
-        if checkpointed:
-            source = checkpoint_source(job, step)
-            self._ready[source.key] = source
+    def _announce(self, model: PlannedModel, source: Source, step: int) -> None:
+        plan, cohort = self._plan, self._cohort
+        found = plan.extraction.perplexities(plan.store, source)
+        figures = {name: value for name, value in found.items() if isinstance(value, float)}
+        if not (plan.scoring and cohort):
+            self._emit(Scored(model.name, model.name, step, figures))
+            return
+        for row, design in plan.sweep.rows(model.id).items():
+            (scores,) = plan.scoring.controls(cohort, source, design, final=False)
+            means = {
+                n: float(mean_of_known(v)) for n, v in scores.read("brain_score", "gain").items()
+            }
+            self._emit(Scored(model.name, row, step, figures | means))
 
-    def ended(self, job: Job) -> None:
-        self._ledger.running.pop(job.settings.name, None)
-
-    def idle(self, *, room: bool) -> None:
-        """Take a step. An error waits until the trials have ended, since it need not stop them."""
-        try:
-            if room and self._ready and self._wave is None and self._interrupted is None:
-                self._wave, self._ready = self._evaluate(self._ready.values(), frugal=True), {}
-            if self._wave is not None and next(self._wave, True):
-                self._wave = None
-            self._ledger.save(now=False)
-        except (LmfmriError, OSError) as error:
-            self._wave, self._interrupted = None, error
-
-    def complete(self, entries: list[Entry]) -> list[Entry]:
-        """Evaluate all that is left, and return the entries of which nothing failed."""
-        if self._interrupted:
-            raise self._interrupted
-        self.close()  # a frugal wave would leave most of the cluster idle
-        finish(self._evaluate(s for entry in entries for s in entry.sources.values()))
-        for entry in entries:
-            for source in entry.sources.values():
-                if source.key in self._errors:
-                    self._ledger.failures[entry.name] = self._errors[source.key]
-        return [entry for entry in entries if entry.name not in self._ledger.failures]
-
-    def partition(self, brains: Brains, entries: list[Entry]) -> dict[tuple[str, str], Finding]:
-        """Compute each partition whose two models have been scored, and return them by name."""
-        sweep, sources = self._plan.sweep, {entry.name: entry.source for entry in entries}
-        findings = {
-            (a + label, b + label): brains.partition(sources[a], sources[b], design)
-            for a, b in sweep.controls.partitions
-            for design, label in zip(sweep.designs, design_labels(sweep.designs), strict=True)
-            if {a, b} <= set(sources)
-        }
-        names = {pair: "the partition of {} and {}".format(*pair) for pair in findings}
-        self._ledger.expect({names[pair]: [each.key] for pair, each in findings.items()})
-        with self._ledger.working(names.values(), "scoring"):
-            finish(self._score(brains, [(names[p], each) for p, each in findings.items()], False))
-        self._ledger.failures |= {n: self._errors[n] for n in names.values() if n in self._errors}
-        return {pair: f for pair, f in findings.items() if names[pair] not in self._errors}
-
-    def close(self) -> None:
-        if self._wave is not None:
-            self._wave.close()
-
-    def _last_keys(self, source: Source) -> list[str]:
-        if self._brains:
-            return [finding.key for finding in self._findings(self._brains, source)]
-        return self._plan.stimulus.keys(source)[-1:]
-
-    def _findings(self, brains: Brains, source: Source) -> list[Finding]:
-        final, designs = source.key in self._finals, self._plan.sweep.designs
-        return [f for each in designs for f in brains.findings(source, each, final=final).values()]
-
-    def _evaluate(self, sources: Iterable[Source], *, frugal: bool = False) -> Steps[None]:
-        wave = {source.key: source for source in sources if source.key not in self._errors}
-        names = [name for key in wave for name in self._names.get(key, [])]
-        with self._ledger.working(names, "extracting features"):
-            yield from self._extract(list(wave.values()), frugal)
-        if self._brains:
-            with self._ledger.working(names, "scoring"):
-                left = [
-                    (key, finding)
-                    for key, source in wave.items()
-                    for finding in self._findings(self._brains, source)
-                    if key not in self._errors
-                ]
-                yield from self._score(self._brains, left, frugal)
-
-    def _extract(self, sources: list[Source], frugal: bool) -> Steps[None]:
-        store, stimulus = self._plan.store, self._plan.stimulus
-        keys = {source.key: stimulus.keys(source) for source in sources}
+    def _extract(self, sources: list[Source]) -> dict[str, str]:
+        """Store what these lack of their features, and return the failures by source."""
+        store, extraction = self._plan.store, self._plan.extraction
+        keys = {source.key: extraction.keys(source) for source in sources}
         absent = set(store.missing(key for each in keys.values() for key in each))
         # A task is known by the last thing that it will store.
         needed = {
@@ -135,53 +189,40 @@ class Evaluation:
             if (lacking := [key for key in keys[source.key] if key in absent])
         }
         staged = stage_all(store, {key: source.files for key, source in needed.items()})
-        sizes = {
-            key: _MODEL_MEMORY_FACTOR * source.n_bytes(store) for key, source in needed.items()
-        }
+        sizes = {key: _MODEL_MEMORY_FACTOR * each.n_bytes(store) for key, each in needed.items()}
         calls = {
-            key: partial(extract, store, stimulus, needed[key], staged[key])
+            key: partial(extract, store, extraction, needed[key], staged[key])
             for key in sorted(needed, key=lambda key: -sizes[key])
         }
-        errors = yield from self._runtime.tasks(
-            "Extracting features of {n} models",
-            store,
-            calls,
-            gpu=True,
-            memory_bytes=sizes.__getitem__,
-            frugal=frugal,
-        )
-        self._errors |= {needed[key].key: describe_failure(e) for key, e in errors.items()}
+        errors = {}
+        for key in [key for key in calls if needed[key].in_memory]:
+            try:  # the user's own objects stay in this process
+                calls.pop(key)()
+            except DamagedEntryError:
+                raise
+            except Exception as error:
+                errors[key] = describe_failure(error)
+        title = "Extracting features of {n} models"
+        errors |= self._runtime.run(title, store, calls, gpu=True, memory_bytes=sizes.__getitem__)
+        return {needed[key].key: cause for key, cause in errors.items()}
 
-    def _score(
-        self, brains: Brains, findings: list[tuple[str, Finding]], frugal: bool
-    ) -> Steps[None]:
-        """Each finding comes with the key under which its failure is recorded."""
-        store, resources = self._plan.store, self._plan.sweep.resources
-        wanted = {finding.key: finding for _, finding in findings}
-        plans = {key: wanted[key].plan() for key in store.missing(wanted)}
-        work: dict[Problem, Sequence[Part]] = {}
-        for problem, parts in (item for each, _ in plans.values() for item in each.items()):
-            work[problem] = [*dict.fromkeys([*work[problem], *parts])] if problem in work else parts
+    def _score(self, controls: Iterable[Control]) -> dict[str, str]:
+        """Do the controls' work and store their summaries. Returns the failures by summary."""
+        store, wanted = self._plan.store, {control.key: control for control in controls}
+        works = {key: wanted[key].work() for key in store.missing(wanted)}
+        if not (works and self._cohort):
+            return {}
+        joined: dict[Problem, Sequence[Batch]] = {}
+        for problem, batches in (item for work in works.values() for item in work.items()):
+            joined[problem] = [*dict.fromkeys([*joined.get(problem, []), *batches])]
         pool = Pool(
-            self._runtime,
-            store,
-            brains.plan.regression,
-            work,
-            n_actors=resources.actors,
-            memory_gb=resources.memory_gb,
+            self._runtime, store, self._cohort.regression, joined, self._plan.sweep.resources
         )
-        causes = yield from pool.score(frugal=frugal)
-        failed = {key: causes[p] for key, (each, _) in plans.items() for p in each if p in causes}
-        calls = {
-            key: partial(store_result, store, key, summarise)
-            for key, (_, summarise) in plans.items()
-            if key not in failed
-        }
-        if sum(map(len, work.values())) <= _PARTS_IN_THE_DRIVER:
-            for call in calls.values():
-                call()
-                yield
-        else:
-            errors = yield from self._runtime.tasks("Summarising", store, calls, frugal=True)
-            failed |= {key: describe_failure(error) for key, error in errors.items()}
-        self._errors |= {owner: failed[each.key] for owner, each in findings if each.key in failed}
+        causes = pool.score()
+        errors = {key: causes[p] for key, work in works.items() for p in work if p in causes}
+        calls = {key: wanted[key].store_summary for key in works if key not in errors}
+        if sum(map(len, joined.values())) > _BATCHES_IN_THE_DRIVER:
+            return errors | self._runtime.run("Summarising", store, calls)
+        for call in calls.values():
+            call()
+        return errors

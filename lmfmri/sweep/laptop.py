@@ -1,6 +1,5 @@
 """Any sweep, shrunk to run on two CPU cores."""
 
-import re
 from typing import Any
 
 from lmfmri.corpus.settings import Corpus
@@ -11,14 +10,6 @@ from lmfmri.training.settings import Ngram, Training
 _SCALE = 0.002  # 8.8 MB of books, about 2 million tokens
 _EVALUATION_BYTES = 100_000
 _SIZE = {"width": 128, "vocabulary": 8000, "accumulation": 1}
-_TRANSFORMER = {"context": 64, "batch_size": 32, "warmup": 0.05, "dropout": 0.0}
-_FAMILIES: dict[str, dict[str, Any]] = {
-    "glove": {},
-    "lstm": {"epochs": 2, "batch_size": 32, "dropout": 0.1},
-    "gpt2": _TRANSFORMER | {"epochs": 2, "learning_rate": 3e-3},
-    # Masked prediction stays at word frequencies for a long time unless sequences are short.
-    "bert": _TRANSFORMER | {"epochs": 3, "learning_rate": 1e-3, "context": 16, "batch_size": 64},
-}
 
 
 def at_laptop_size(sweep: Sweep) -> Sweep:
@@ -46,7 +37,7 @@ def at_laptop_size(sweep: Sweep) -> Sweep:
 def _small_settings(model: Training | Ngram) -> dict[str, Any]:
     if isinstance(model, Ngram):
         return {"vocabulary": _SIZE["vocabulary"]}
-    return _SIZE | _FAMILIES[model.family]
+    return {**_SIZE, **model.kind.laptop}
 
 
 def _family(model: Training | Ngram) -> str:
@@ -63,5 +54,10 @@ def _swept(models: list[Training | Ngram]) -> set[tuple[str, str]]:
 
 
 def _is_swept(model: Training | Ngram, key: str, swept: set[tuple[str, str]]) -> bool:
-    """An axis of one value counts too, since `grid` has put it in the model's name."""
-    return (_family(model), key) in swept or bool(re.search(rf"-{key}\d", model.name))
+    """Whether the setting is an axis. One with a single value shows only in the model's name."""
+    value = getattr(model, key)
+    return (
+        (_family(model), key) in swept
+        or f"-{key}{value:g}" in model.name
+        or f"-{key}{value}" in model.name
+    )

@@ -5,27 +5,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lmfmri.actors.capacity import Capacity, Node, allowed_cpus
-from lmfmri.actors.features import Stimulus
-from lmfmri.actors.problems import Problem, Regression
+from lmfmri.actors.resources import Resources
 from lmfmri.actors.runtime import Runtime
+from lmfmri.arrays import Mask
 from lmfmri.corpus.splits import CorpusPlan, plan_corpus
-from lmfmri.data.bold import read_labels
+from lmfmri.data.fmri.bold import read_labels
 from lmfmri.data.group_mask import with_group_mask
+from lmfmri.data.recording import subject_keys
 from lmfmri.data.study import MIN_FOLD_SCANS, Study, load_study
-from lmfmri.data.subjects import subject_keys
-from lmfmri.data.trials import Trials
 from lmfmri.encoding.alphas import PAPER_ALPHAS
 from lmfmri.encoding.operators import measure
-from lmfmri.encoding.settings import Design
+from lmfmri.erp.comparison import plan_trials
+from lmfmri.erp.trials.selection import Trials
 from lmfmri.errors import InputError
-from lmfmri.models.nuisance import count_nuisance, nuisance_key
-from lmfmri.models.sources import Source
+from lmfmri.scoring.extraction import Extraction
+from lmfmri.scoring.nuisance import count_nuisance, nuisance_key
+from lmfmri.scoring.problems import Regression
+from lmfmri.scoring.setup import Scoring
 from lmfmri.store import Store
-from lmfmri.sweep.entries import Entry, published_entries
-from lmfmri.sweep.settings import Resources, Sweep
+from lmfmri.sweep.models import PlannedModel, published_models
+from lmfmri.sweep.settings import Sweep
 from lmfmri.terminal import note
 from lmfmri.training.job import Job, checkpoint_steps, decision_steps
 from lmfmri.training.ngram import NgramJob
@@ -34,28 +35,13 @@ PRECISION = "precision.json"
 
 
 @dataclass(frozen=True)
-class Scoring:
-    """The part of a plan that needs an fMRI study."""
-
-    sweep: Sweep
-    store: Store
-    stimulus: Stimulus
-    study: Study
-    subject_keys: dict[str, str]
-    regression: Regression
-    chosen_voxels: NDArray[np.bool_] | None
-
-    def problem(self, source: Source, design: Design) -> Problem:
-        nuisance = self.stimulus.nuisance_key(design) if self.sweep.controls.gain else None
-        return Problem(self.stimulus.design_key(source, design), design.trim, nuisance)
-
-
-@dataclass(frozen=True)
 class Plan:
+    """All that a sweep is to do. `auto_precision` is what "auto" means for its trainings."""
+
     sweep: Sweep
     store: Store
-    stimulus: Stimulus
-    published: list[Entry]
+    extraction: Extraction
+    published: list[PlannedModel]
     corpus: CorpusPlan | None
     jobs: list[Job]
     ngrams: list[NgramJob]
@@ -79,14 +65,14 @@ class Plan:
 
     def with_corpus(self, corpus: CorpusPlan) -> Plan:
         """Return this with the corpus as it is after reading, when its keys may differ."""
-        stimulus = replace(self.stimulus, corpus_key=corpus.key)
+        extraction = replace(self.extraction, corpus_key=corpus.key)
         return replace(
             self,
             corpus=corpus,
-            stimulus=stimulus,
+            extraction=extraction,
             jobs=[replace(job, corpus=corpus) for job in self.jobs],
             ngrams=[replace(job, corpus=corpus) for job in self.ngrams],
-            scoring=self.scoring and replace(self.scoring, stimulus=stimulus),
+            scoring=self.scoring and replace(self.scoring, extraction=extraction),
         )
 
     def corpus_keys(self) -> list[str]:
@@ -94,7 +80,8 @@ class Plan:
         if self.corpus is None:
             return []
         keys = [self.corpus.key, *self.corpus.part_keys]
-        keys += [job.pairs_key for job in self.jobs if job.settings.family == "glove"]
+        for job in self.jobs:
+            keys += job.settings.kind.other_entries(job.settings, job.tokens)
         token_sets = [job.tokens for job in self.jobs] + [each.tokens for each in self.ngrams]
         for tokens in {each.tokenizer_key: each for each in token_sets}.values():
             keys += [tokens.tokenizer_key, tokens.count_key, *tokens.shards(self.store)]
@@ -103,25 +90,20 @@ class Plan:
 
 def read_inputs(sweep: Sweep) -> tuple[Study | None, Trials | None]:
     study = load_study(sweep.study) if sweep.study else None
-    if sweep.erp is None:
-        return study, None
-    from lmfmri.sweep.erp import plan_trials
-
-    return study, plan_trials(sweep.erp, sweep.model_names)
+    return study, plan_trials(sweep.erp, sweep.model_names) if sweep.erp else None
 
 
 def make_plan(
     sweep: Sweep, store: Store, runtime: Runtime, study: Study | None, trials: Trials | None
 ) -> Plan:
     _check_resources(sweep.resources, runtime)
-    published, notes = published_entries(store, sweep, study)
+    published, notes = published_models(store, sweep, study)
     if study:
         study = replace(study, notes=study.notes + notes)
     for text in study.notes if study else notes:
         note(text)
-    stimulus = Stimulus(
+    extraction = Extraction(
         study.runs if study else [],
-        study.tr if study else 0.0,
         sweep.designs,
         nuisance_key(study.language, study.regressors) if study else "",
         sentences=trials.sentences if trials else [],
@@ -131,10 +113,12 @@ def make_plan(
         _check_designs(sweep, study, published)
     corpus, jobs, ngrams, precision = None, [], [], None
     if sweep.corpus is not None:
-        corpus = plan_corpus(store, sweep.corpus, stimulus.texts)
-        stimulus = replace(stimulus, corpus_key=corpus.key)
+        corpus = plan_corpus(store, sweep.corpus, extraction.texts)
+        extraction = replace(extraction, corpus_key=corpus.key)
         automatic = {
-            t.name for t in sweep.trainings if t.precision == "auto" and t.family != "glove"
+            t.name
+            for t in sweep.trainings
+            if t.precision == "auto" and "precision" not in t.kind.ignored
         }
         precision = _auto_precision(store, sweep.resources, runtime) if automatic else None
         jobs = [
@@ -142,39 +126,44 @@ def make_plan(
             for t in sweep.trainings
         ]
         ngrams = [NgramJob(each, corpus) for each in sweep.ngrams]
-    scoring = _plan_scoring(sweep, store, stimulus, study) if study else None
-    return Plan(sweep, store, stimulus, published, corpus, jobs, ngrams, scoring, trials, precision)
+    scoring = _plan_scoring(sweep, store, extraction, study) if study else None
+    return Plan(
+        sweep, store, extraction, published, corpus, jobs, ngrams, scoring, trials, precision
+    )
 
 
-def _plan_scoring(sweep: Sweep, store: Store, stimulus: Stimulus, study: Study) -> Scoring:
+def _plan_scoring(sweep: Sweep, store: Store, extraction: Extraction, study: Study) -> Scoring:
     study = with_group_mask(store, study)
-    chosen = _read_voxel_mask(sweep.voxels, study) if isinstance(sweep.voxels, Path) else None
-    alphas, n_scans = sorted(set(sweep.alphas or PAPER_ALPHAS)), [r.n_scans for r in study.runs]
-    regression = Regression(study.folds, n_scans, alphas, sweep.criterion, sweep.alphas is None)
-    return Scoring(sweep, store, stimulus, study, subject_keys(store, study), regression, chosen)
+    name, mask = str(sweep.voxels), np.ones(len(study.channels), dtype=bool)
+    if isinstance(sweep.voxels, Path):
+        name, mask = f"mask {sweep.voxels.name}", _read_voxel_mask(sweep.voxels, study)
+    alphas = sorted(set(sweep.alphas or PAPER_ALPHAS))
+    regression = Regression(study.splits, alphas, sweep.criterion, sweep.alphas is None)
+    keys = subject_keys(store, study)
+    return Scoring(store, study, extraction, regression, sweep.controls, keys, name, mask)
 
 
-def _check_designs(sweep: Sweep, study: Study, published: list[Entry]) -> None:
+def _check_designs(sweep: Sweep, study: Study, published: list[PlannedModel]) -> None:
     """Refuse folds that trimming leaves too short, and a ridge that cannot fit in memory."""
-    widths = {t.n_features for t in sweep.trainings} | {e.source.n_features for e in published}
+    widths = {t.size.n_features for t in sweep.trainings} | {e.source.n_features for e in published}
     stories, memory_gb = [run.story for run in study.runs], sweep.resources.memory_gb
     n_nuisance = sweep.controls.gain * count_nuisance(stories, study.regressors)
     for design in sweep.designs:
-        kept = [fold.kept(study.runs[fold.run].n_scans, design.trim) for fold in study.folds]
-        n_scans = [each.stop - each.start for each in kept]
+        n_scans = study.splits.sizes(design.trim)
         if min(n_scans) < MIN_FOLD_SCANS:
+            run = study.splits.folds[np.argmin(n_scans)].run + 1
             raise InputError(
-                f"Trimming {design.trim} scans leaves a fold of run "
-                f"{study.folds[np.argmin(n_scans)].run + 1} with fewer than {MIN_FOLD_SCANS}."
+                f"Trimming {design.trim} scans leaves a fold of run {run} with fewer than "
+                f"{MIN_FOLD_SCANS}."
             )
         for width in sorted(widths, reverse=True):
             measure(n_scans, design.n_columns(width), design.n_columns(n_nuisance), memory_gb)
 
 
-def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:
+def _read_voxel_mask(path: Path, study: Study) -> Mask:
     if not path.is_file():
         raise InputError(f"voxels must be srm25, srm25-all-runs, all or a mask; {path} is no file.")
-    chosen: NDArray[np.bool_] = read_labels(path, study.grid)[0][study.channels] != 0
+    chosen: Mask = read_labels(path, study.space)[0][study.channels] != 0
     if not chosen.any():
         raise InputError(f"The mask {path} holds none of the study's voxels.")
     return chosen
@@ -182,25 +171,14 @@ def _read_voxel_mask(path: Path, study: Study) -> NDArray[np.bool_]:
 
 def _check_resources(resources: Resources, runtime: Runtime) -> None:
     """Refuse a trial that no node can hold. An embedded Ray's GPUs are known once it starts."""
-    if runtime.attached:
-        check_trial_fits(resources, runtime.capacity())
-    else:
-        gpus = 1 if resources.gpus is None else resources.gpus
-        own = Node(resources.cpus or allowed_cpus(), gpus, math.inf)
-        check_trial_fits(resources, Capacity.of([own]))
-
-
-def check_trial_fits(resources: Resources, capacity: Capacity) -> None:
-    cpus, gpus = resources.trial_cpus or 1, resources.trial_gpus or 0
-    if gpus and not capacity.gpus:
-        raise InputError(f"A trial asks for {gpus:g} of a GPU, but there is none.")
-    if not capacity.slots(cpus, gpus):
-        most = max(node.cpus for node in capacity.largest if node.gpus or not gpus)
-        raise InputError(f"A trial asks for {cpus} CPUs, but there are {most} on a node.")
+    gpus = 1 if resources.gpus is None else resources.gpus
+    own = Capacity.of([Node(resources.cpus or allowed_cpus(), gpus, math.inf)])
+    capacity = runtime.capacity() if runtime.attached else own
+    capacity.check_trial_fits(resources.trial_cpus or 1, resources.trial_gpus or 0)
 
 
 def _auto_precision(store: Store, resources: Resources, runtime: Runtime) -> str:
-    """A store keeps its first answer, so resuming on other hardware retrains nothing."""
+    """Return bfloat16 where it is fast. A store keeps its first answer, and so its models."""
     if store.has(PRECISION):
         return str(store.read_json(PRECISION))
     gpu = resources.gpus != 0 and resources.trial_gpus != 0

@@ -1,32 +1,38 @@
 """The specification of a sweep."""
 
+import builtins
 import os
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     Discriminator,
     Field,
-    NonNegativeFloat,
+    InstanceOf,
     NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
     Tag,
     model_validator,
 )
 
+from lmfmri.actors.resources import Resources
 from lmfmri.corpus.settings import Corpus
 from lmfmri.encoding.alphas import Criterion
-from lmfmri.encoding.operators import DEFAULT_MEMORY_GB
-from lmfmri.encoding.settings import Design, design_labels
 from lmfmri.encoding.shared_response import DEFAULT_COMPONENTS
 from lmfmri.erp.settings import Erp
-from lmfmri.models.sources import UNTRAINED, Precision, split_seed
+from lmfmri.models.functions import FromFunction, FromModule, InMemory
+from lmfmri.models.names import ModelId
+from lmfmri.models.sources import Precision
+from lmfmri.scoring.controls import Controls
+from lmfmri.scoring.design import Design, design_labels
 from lmfmri.settings import Settings
 from lmfmri.stats.group import Statistics
 from lmfmri.training.settings import Ngram, Training, parse_ngram
+
+if TYPE_CHECKING:
+    from lmfmri.results import Results
 
 PAPER_DESIGN = Design(context_sentences=20, positions="raw")
 
@@ -46,48 +52,19 @@ class Revisions(Settings):
 
 def _kind(entry: Any) -> str:
     kinds: dict[type, str] = {str: "name", Ngram: "ngram", Revisions: "revisions"}
+    kinds |= {FromFunction: "function", FromModule: "module"}
     return next((tag for kind, tag in kinds.items() if isinstance(entry, kind)), "training")
 
 
-Entry = Annotated[
+ListedModel = Annotated[
     Annotated[str, Field(min_length=1), Tag("name")]
     | Annotated[Training, Tag("training")]
     | Annotated[Ngram, Tag("ngram")]
-    | Annotated[Revisions, Tag("revisions")],
+    | Annotated[Revisions, Tag("revisions")]
+    | Annotated[InstanceOf[FromFunction], Tag("function")]
+    | Annotated[InstanceOf[FromModule], Tag("module")],
     Discriminator(_kind),
 ]
-
-
-class Resources(Settings):
-    """What a sweep may use. None of this changes a result beyond rounding."""
-
-    cpus: PositiveInt | None = None
-    """Defaults to all that this process is allowed."""
-    gpus: NonNegativeInt | None = None
-    """Defaults to all that are visible."""
-    actors: PositiveInt | None = None
-    """Scoring actors. Defaults to one per GPU or, with none, one per CPU."""
-    memory_gb: PositiveFloat = DEFAULT_MEMORY_GB
-    """The most that each actor's solver may hold."""
-    trial_cpus: PositiveInt | None = None
-    """Defaults to an equal share among the trials that can run at once."""
-    trial_gpus: Annotated[NonNegativeFloat, Field(le=1)] | None = None
-    """A GPU or a fraction of one. Defaults to a whole one where there are any."""
-
-
-class Controls(Settings):
-    """What is found out about each model besides its score. See docs/controls.md."""
-
-    gain: bool = True
-    """Over the nuisance model."""
-    shifts: Annotated[int, Field(ge=0, le=100_000)] = 199
-    """Draws of the null that shifts the stimulus in time."""
-    sample: Annotated[int, Field(ge=1, le=16384)] | None = None
-    """The voxels, over subjects, that the null is fitted to. Defaults to what is cheap."""
-    layers: bool = False
-    subject_maps: bool = False
-    partitions: tuple[tuple[str, str], ...] = ()
-    """Pairs of models between which to partition variance."""
 
 
 class Sweep(Settings):
@@ -98,7 +75,7 @@ class Sweep(Settings):
 
     study: Path | None = None
     erp: Erp | None = None
-    models: Annotated[list[Entry], Field(max_length=10_000, default_factory=list)]
+    models: Annotated[list[ListedModel], Field(max_length=10_000, default_factory=list)]
     name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=200)] = "sweep"
     """The MLflow experiment, and the default output folder under results/."""
     corpus: Corpus | None = None
@@ -139,8 +116,12 @@ class Sweep(Settings):
     @property
     def named_models(self) -> list[str]:
         names = [name for name in self.models if isinstance(name, str) and not parse_ngram(name)]
-        drawn = [name for name in names if split_seed(name) == (name, 0)]
-        return names + [f"{name}#{seed}" for name in drawn for seed in range(1, self.seeds)]
+        drawn = [each for each in map(ModelId.parse, names) if each.is_drawn and each.seed is None]
+        return names + [str(each.with_seed(n)) for each in drawn for n in range(1, self.seeds)]
+
+    @property
+    def in_memory(self) -> list[InMemory]:
+        return [model for model in self.models if isinstance(model, FromFunction | FromModule)]
 
     @property
     def revisions(self) -> list[Revisions]:
@@ -149,8 +130,14 @@ class Sweep(Settings):
     @property
     def model_names(self) -> list[str]:
         names = self.named_models + [each.model for each in self.revisions]
-        names += [each.name for each in self._fitted]
-        return names + [UNTRAINED + training.name for training in self.trainings if self.untrained]
+        names += [each.name for each in self.in_memory] + [each.name for each in self._fitted]
+        twins = [str(ModelId(training.name).twin()) for training in self.trainings]
+        return names + twins if self.untrained else names
+
+    def rows(self, model: ModelId) -> dict[str, Design]:
+        """Return the names of a model's results, each with its design."""
+        names = (str(model.with_design(label)) for label in design_labels(self.designs))
+        return dict(zip(names, self.designs, strict=True))
 
     @property
     def _fitted(self) -> list[Training | Ngram]:
@@ -160,12 +147,23 @@ class Sweep(Settings):
         """Return a validated copy with other values."""
         return Sweep(**dict(self) | values)
 
-    def main(self) -> None:
-        """Hand the running script, with its arguments, to `lmfmri run`."""
-        if sys._getframe(1).f_globals["__name__"] != "__main__":
-            return  # `lmfmri run` is loading a script that calls this unguarded
-        sys.stdout.flush()
-        os.execv(sys.executable, [sys.executable, "-m", "lmfmri", "run", *sys.argv])
+    def main(self) -> Results | None:
+        """Hand the running script, with its arguments, to `lmfmri run`.
+
+        In a notebook or at a prompt, run the sweep here instead, and return its results.
+        """
+        caller = sys._getframe(1).f_globals
+        if caller["__name__"] != "__main__":
+            return None  # `lmfmri run` is loading a script that calls this unguarded
+        interactive = (
+            hasattr(builtins, "get_ipython") or sys.flags.interactive or hasattr(sys, "ps1")
+        )
+        if not interactive and Path(caller.get("__file__", "")).is_file():
+            sys.stdout.flush()
+            os.execv(sys.executable, [sys.executable, "-m", "lmfmri", "run", *sys.argv])
+        from lmfmri import api
+
+        return api.run(self)
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
@@ -174,16 +172,20 @@ class Sweep(Settings):
             raise ValueError("give a study, erp or both")
         if self.study is not None and not names:
             raise ValueError("a study needs at least one model")
-        for name, count in Counter(names).most_common(1):
-            if count > 1:
-                raise ValueError(f"{count} models are named {name!r}; each needs a name of its own")
+        if repeated := [(name, n) for name, n in Counter(names).items() if n > 1]:
+            name, count = repeated[0]
+            raise ValueError(f"{count} models are named {name!r}; each needs a name of its own")
         if len(set(self.designs)) < len(self.designs):
             raise ValueError("two of the designs are the same")
-        rows = {name + label for name in names for label in design_labels(self.designs)}
-        for name in {name for pair in self.statistics.contrasts for name in pair} - rows:
-            raise ValueError(f"a contrast names {name!r}, which is not one of the models")
-        for name in {name for pair in self.controls.partitions for name in pair} - set(names):
-            raise ValueError(f"a partition names {name!r}, which is not one of the models")
+        labels = design_labels(self.designs)
+        rows = {str(ModelId.parse(name).with_design(label)) for name in names for label in labels}
+        for what, pairs, known in [
+            ("contrast", self.statistics.contrasts, rows),
+            ("partition", self.controls.partitions, set(names)),
+        ]:
+            if unknown := sorted({name for pair in pairs for name in pair} - known):
+                listed = ", ".join(map(repr, unknown))
+                raise ValueError(f"a {what} names {listed}, which is not among the models")
         for training in self._fitted:
             needed = "wikipedia" if training.corpus == "wikipedia" else "books"
             if self.corpus is None:

@@ -8,12 +8,11 @@ context group), which is what lets the fit run in parallel and still repeat exac
 import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from lmfmri.arrays import AnyArray, Indices
 from lmfmri.corpus.tokens import TokenStream
 
 PAIR = np.dtype([("word", "i4"), ("context", "i4"), ("count", "f4")])
@@ -29,7 +28,7 @@ def count_pairs(
     n_groups = max(_MIN_GROUPS, math.ceil(8 * n_words**2 / _TABLE_BYTES))
     ids = np.arange(n_words)
 
-    def count_group(group: int) -> NDArray[np.int64]:
+    def count_group(group: int) -> Indices:
         table = np.zeros((len(ids[group::n_groups]), n_words))
         row_of = np.where((ids % n_groups == group) & (ids != separator), ids // n_groups, -1)
         for shard in stream.shards:  # a shard holds whole documents
@@ -43,7 +42,7 @@ def count_pairs(
         np.save(folder / "sizes.npy", list(pool.map(count_group, range(n_groups))))
 
 
-def map_blocks(folder: Path) -> list[list[NDArray[Any]]]:
+def map_blocks(folder: Path) -> list[list[AnyArray]]:
     """Return the memory-mapped pairs, indexed by centre group and then context group."""
     return [
         np.split(np.asarray(np.load(folder / f"{group}.npy", mmap_mode="r")), sizes.cumsum()[:-1])
@@ -53,7 +52,7 @@ def map_blocks(folder: Path) -> list[list[NDArray[Any]]]:
 
 @numba.njit(nogil=True, cache=True)
 def _count(
-    tokens: NDArray[Any], row_of: NDArray[Any], window: int, separator: int, table: NDArray[Any]
+    tokens: AnyArray, row_of: AnyArray, window: int, separator: int, table: AnyArray
 ) -> None:
     for at in range(len(tokens)):
         row = row_of[tokens[at]]
@@ -68,7 +67,7 @@ def _count(
 
 
 @numba.njit(nogil=True, cache=True)
-def _gather(table: NDArray[Any], group: int, n_groups: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _gather(table: AnyArray, group: int, n_groups: int) -> tuple[AnyArray, AnyArray]:
     """List the table's pairs by context group, shuffled within each."""
     sizes = np.zeros(n_groups, np.int64)
     for row in range(table.shape[0]):

@@ -7,21 +7,22 @@ result does not depend on the number of threads.
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from lmfmri.arrays import AnyArray, Arrays
 from lmfmri.corpus.tokenizer import END_OF_TEXT
+from lmfmri.corpus.tokens import TokenSet
 from lmfmri.models.vectors import VECTORS_FILE, write_vectors
 from lmfmri.store import Store
 from lmfmri.training.cooccurrence import count_pairs, map_blocks
-from lmfmri.training.job import Job
-from lmfmri.training.loop import State
-from lmfmri.training.settings import Training
 
-type Blocks = list[list[NDArray[Any]]]
+if TYPE_CHECKING:
+    from lmfmri.training.settings import Training
+
+type Blocks = list[list[AnyArray]]
 
 X_MAX, POWER = 10.0, 0.75
 _MAX_GRADIENT = 100.0
@@ -29,7 +30,7 @@ _HOLD_OUT_ONE_IN = 200
 
 
 class GloveLearner:
-    """A step is an epoch. `weights` and `squares` are (word or context, vocabulary, width)."""
+    """GloVe in training, an epoch to a step. `weights` is (word or context, vocabulary, width)."""
 
     def __init__(self, settings: Training, words: list[str], blocks: Blocks, threads: int) -> None:
         self._settings, self._words, self._threads = settings, words, threads
@@ -46,16 +47,17 @@ class GloveLearner:
         self._squares, self._bias_squares = np.ones_like(self.weights), np.ones_like(self.biases)
 
     @classmethod
-    def from_store(cls, store: Store, job: Job, threads: int) -> GloveLearner:
-        tokens, window = job.tokens, job.settings.context
-        vocabulary = tokens.tokenizer(store).get_vocab()
-        key = job.pairs_key
+    def from_store(
+        cls, settings: Training, tokens: TokenSet, store: Store, key: str, threads: int
+    ) -> GloveLearner:
+        """`key` is where the counts of pairs are kept."""
+        vocabulary, window = tokens.tokenizer(store).get_vocab(), settings.context
         if not store.has(key):
             with store.publish(key) as draft:
                 stream, separator = tokens.stream(store), vocabulary[END_OF_TEXT]
                 count_pairs(draft, stream, len(vocabulary), window, separator, threads)
         words = sorted(vocabulary, key=vocabulary.__getitem__)
-        return cls(job.settings, words, map_blocks(store.path(key)), threads)
+        return cls(settings, words, map_blocks(store.path(key)), threads)
 
     def advance(self, step: int) -> float:
         n, rng = len(self.pairs), np.random.default_rng([self._settings.seed, step])
@@ -73,12 +75,12 @@ class GloveLearner:
         error, weight = _errors(self.held_out, self.weights, self.biases)
         return float(np.mean(weight * error**2) / 2)
 
-    def state(self) -> State:
+    def state(self) -> Arrays:
         return {
             name: getattr(self, name) for name in ("weights", "biases", "_squares", "_bias_squares")
         }
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: Arrays) -> None:
         vars(self).update(state)
 
     def export(self, folder: Path) -> None:
@@ -86,7 +88,7 @@ class GloveLearner:
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
-def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[float, float]:
+def _error(pair: Any, weights: AnyArray, biases: AnyArray) -> tuple[float, float]:
     """Return a pair's error and its weight."""
     word, context = weights[0, pair["word"]], weights[1, pair["context"]]
     product = np.float32(0)
@@ -100,11 +102,11 @@ def _error(pair: Any, weights: NDArray[Any], biases: NDArray[Any]) -> tuple[floa
     nogil=True, cache=True, fastmath={"afn", "arcp", "contract", "ninf", "nsz"}, error_model="numpy"
 )
 def _fit_block(
-    pairs: NDArray[Any],
-    weights: NDArray[Any],
-    squares: NDArray[Any],
-    biases: NDArray[Any],
-    bias_squares: NDArray[Any],
+    pairs: AnyArray,
+    weights: AnyArray,
+    squares: AnyArray,
+    biases: AnyArray,
+    bias_squares: AnyArray,
     rate: np.float32,
 ) -> float:
     cost, limit = 0.0, np.float32(_MAX_GRADIENT)
@@ -133,7 +135,7 @@ def _fit_block(
 
 
 @numba.njit(nogil=True, cache=True)
-def _errors(pairs: NDArray[Any], weights: NDArray[Any], biases: NDArray[Any]) -> NDArray[Any]:
+def _errors(pairs: AnyArray, weights: AnyArray, biases: AnyArray) -> AnyArray:
     found = np.empty((2, len(pairs)))
     for n in range(len(pairs)):
         found[0, n], found[1, n] = _error(pairs[n], weights, biases)

@@ -8,9 +8,8 @@ import numpy as np
 
 from lmfmri.corpus.splits import CorpusPlan
 from lmfmri.corpus.tokens import TokenSet
-from lmfmri.errors import InputError
 from lmfmri.store import Store, make_key
-from lmfmri.training.settings import TOKENIZERS, Training
+from lmfmri.training.settings import Training
 
 # Log-spaced checkpoints start at this share of the steps.
 _FIRST_CHECKPOINT = 0.01
@@ -26,10 +25,15 @@ class History:
     diverged_at: int | None = None
     stopped_at: int | None = None
 
+    @property
+    def curves(self) -> dict[str, list[tuple[int, float]]]:
+        losses = {"train_loss": self.train_loss, "validation_loss": self.validation_loss}
+        return {name: list(zip(self.steps, each, strict=True)) for name, each in losses.items()}
+
 
 @dataclass(frozen=True)
 class Job:
-    """`settings.precision` is resolved, since it changes the weights."""
+    """One training on one corpus. Its `precision` is never "auto", as that shapes the weights."""
 
     settings: Training
     corpus: CorpusPlan
@@ -37,9 +41,7 @@ class Job:
     @property
     def tokens(self) -> TokenSet:
         settings = self.settings
-        return TokenSet(
-            self.corpus, settings.corpus, TOKENIZERS[settings.family], settings.vocabulary
-        )
+        return TokenSet(self.corpus, settings.corpus, settings.kind.tokenizer, settings.vocabulary)
 
     @cached_property
     def key(self) -> str:
@@ -49,11 +51,6 @@ class Job:
     @property
     def state_key(self) -> str:
         return f"{self.key}/state"
-
-    @property
-    def pairs_key(self) -> str:
-        """Where GloVe's co-occurrence counts are."""
-        return make_key("pairs", tokens=self.tokens.tokenizer_key, window=self.settings.context)
 
     def checkpoint_key(self, step: int) -> str:
         return make_key("checkpoint", training=self.key, step=step)
@@ -67,26 +64,7 @@ class Job:
 
     def n_steps(self, store: Store) -> int:
         """Count the steps, once the tokens are stored."""
-        per_epoch = steps_per_epoch(self.settings, self.tokens.n_tokens(store))
-        return math.ceil(self.settings.epochs * per_epoch)
-
-
-def steps_per_epoch(settings: Training, n_tokens: int) -> int:
-    """GloVe's step is a whole epoch."""
-    if settings.family == "glove":
-        return 1
-    steps = (n_tokens - 1) // (settings.batch_size * tokens_per_sequence(settings))
-    if not steps:
-        raise InputError(
-            f"{settings.name}: the {settings.corpus} set has {n_tokens:,} tokens, fewer than one "
-            f"batch of {settings.batch_size} x {settings.context}. Add text or lower batch_size."
-        )
-    return steps
-
-
-def tokens_per_sequence(settings: Training) -> int:
-    """Every transformer sequence starts with a special token, and BERT's ends with one."""
-    return settings.context - 2 if settings.family == "bert" else settings.context
+        return self.settings.n_steps(self.tokens.n_tokens(store))
 
 
 def checkpoint_steps(n_steps: int, n_between: int) -> list[int]:
@@ -98,3 +76,7 @@ def checkpoint_steps(n_steps: int, n_between: int) -> list[int]:
 def decision_steps(n_steps: int) -> set[int]:
     """Return the steps at which early stopping may end a run. Each gets a checkpoint."""
     return {math.ceil(n_steps / 4), math.ceil(n_steps / 2)} - {n_steps}
+
+
+def describe_divergence(step: int) -> str:
+    return f"It diverged at step {step}. Lower its learning_rate."

@@ -1,21 +1,16 @@
 """The one training loop: it validates, writes checkpoints, and resumes from the store."""
 
-import json
 import math
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lmfmri.models.sources import CHECKPOINT_FILE
+from lmfmri.models.checkpoint import write_description
 from lmfmri.store import Store
 from lmfmri.training.job import History, Job
-
-type State = dict[str, NDArray[Any]]
+from lmfmri.training.learner import Learner
 
 _VALIDATIONS = 12
 _SAVE_STATE_SECONDS = 120.0
@@ -23,25 +18,10 @@ _SAVE_STATE_SECONDS = 120.0
 _DIVERGED_RATIO = 4
 
 
-class Learner(Protocol):
-    """A model in training. Step `n` depends only on `n` and on what `state` returns."""
-
-    def advance(self, step: int) -> float:
-        """Take the step after `step` earlier ones, and return its loss."""
-
-    def validate(self) -> float:
-        """Return the loss on the validation text, changing nothing."""
-
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
-
-    def export(self, folder: Path) -> None:
-        """Write the files from which the model can be loaded."""
-
-
 @dataclass(frozen=True)
 class Progress:
+    """A validation. `checkpoint` is the key of this step's weights, if they were stored."""
+
     step: int
     n_steps: int
     train_loss: float
@@ -61,7 +41,7 @@ def train(
     if not missing:
         return
     n_steps = job.n_steps(store)
-    learner = _make_learner(store, job, n_steps, device, threads)
+    learner = job.settings.kind.learner(job.settings, job.tokens, store, device, threads)
     history = job.read_history(store)
     start, losses = _resume(store, job, learner, before=min(missing))
     evenly = (math.ceil(n_steps * n / _VALIDATIONS) for n in range(_VALIDATIONS + 1))
@@ -97,18 +77,6 @@ def train(
         store.remove(job.state_key)
 
 
-def _make_learner(store: Store, job: Job, n_steps: int, device: str, threads: int) -> Learner:
-    if job.settings.family == "glove":
-        from lmfmri.training.glove import GloveLearner
-
-        return GloveLearner.from_store(store, job, threads)
-    from lmfmri.training.neural import NeuralLearner
-
-    tokens = job.tokens
-    streams = (tokens.stream(store), tokens.validation(store))
-    return NeuralLearner(job.settings, tokens.tokenizer(store), *streams, n_steps, device)
-
-
 def _resume(store: Store, job: Job, learner: Learner, before: int) -> tuple[int, list[float]]:
     """Restore the saved state, unless it has gone past a checkpoint that is still wanted."""
     state = store.read_arrays(job.state_key) if store.has(job.state_key) else None
@@ -130,5 +98,4 @@ def _record(history: History, progress: Progress) -> None:
 def _export(store: Store, job: Job, learner: Learner, step: int) -> None:
     with store.publish(job.checkpoint_key(step)) as draft:
         learner.export(draft)
-        description = {"step": step, **job.settings.key_fields()}
-        (draft / CHECKPOINT_FILE).write_text(json.dumps(description, indent=1))
+        write_description(draft, {"step": step, **job.settings.key_fields()})

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lmfmri.arrays import Indices
 from lmfmri.corpus.tokens import TokenStream
 from lmfmri.models.lstm import LstmNetwork
 from lmfmri.training.head import head_loss
 from lmfmri.training.recipe import Recipe
-from lmfmri.training.settings import Training
+
+if TYPE_CHECKING:
+    from lmfmri.training.settings import Training
 
 # The paper halves the rate after these of its 23 epochs; other lengths keep the proportions.
 _HALVINGS = [epoch / 23 for epoch in (5, 10, 15, 20, 21)]
@@ -48,7 +51,7 @@ class LstmRecipe(Recipe):
             self.stalls += loss >= self.best_loss
             self.best_loss.clamp_(max=loss)
 
-    def batch(self, stream: TokenStream, epoch: int, position: int) -> NDArray[np.int64]:
+    def batch(self, stream: TokenStream, epoch: int, position: int) -> Indices:
         size, length = self.settings.batch_size, self.settings.context
         starts = (len(stream) - 1) // size * np.arange(size) + position * length
         return np.stack([stream.read(start, length + 1) for start in starts.tolist()])

@@ -4,26 +4,29 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from lmfmri.arrays import Arrays
 from lmfmri.compute import resolve_device
 from lmfmri.corpus.tokens import TokenStream
 from lmfmri.models.shortcuts import FastProducts
-from lmfmri.training.job import steps_per_epoch
-from lmfmri.training.loop import State
 from lmfmri.training.lstm import LstmRecipe
 from lmfmri.training.recipe import Recipe
-from lmfmri.training.settings import Training
 from lmfmri.training.transformers import BertRecipe, Gpt2Recipe
 
+if TYPE_CHECKING:
+    from lmfmri.training.settings import Training
+
+# The built-in recipes lie apart from their families, so that planning a sweep loads no PyTorch.
 RECIPES: dict[str, type[Recipe]] = {"lstm": LstmRecipe, "gpt2": Gpt2Recipe, "bert": BertRecipe}
 
 
 class NeuralLearner:
-    """Random draws and data position follow from seed and step, so a resumed run repeats."""
+    """A network in training. Its draws and data follow from seed and step, so a resume repeats."""
 
     def __init__(
         self,
@@ -35,10 +38,10 @@ class NeuralLearner:
         device: str = "auto",
     ) -> None:
         self._settings, self._stream, self._validation = settings, stream, validation
-        self._n_steps, self._per_epoch = n_steps, steps_per_epoch(settings, len(stream))
+        self._n_steps, self._per_epoch = n_steps, settings.steps_per_epoch(len(stream))
         self._device = resolve_device(device)
         torch.manual_seed(settings.seed)
-        self.recipe = RECIPES[settings.family](settings, tokenizer).to(self._device)
+        self.recipe = settings.kind.recipe()(settings, tokenizer).to(self._device)
         self._optimizer = self.recipe.make_optimizer()
 
     def advance(self, step: int) -> float:
@@ -72,13 +75,13 @@ class NeuralLearner:
         with self._precision():
             return self.recipe.held_out_loss(self._validation, self._device)
 
-    def state(self) -> State:
+    def state(self) -> Arrays:
         tensors = {f"model/{name}": value for name, value in self.recipe.state_dict().items()}
         for index, moments in self._optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         return {name: value.cpu().numpy() for name, value in tensors.items()}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: Arrays) -> None:
         model, optimizer = {}, self._optimizer.state_dict()
         for name, value in state.items():
             owner, *place = name.split("/")

@@ -1,6 +1,5 @@
 """Fitting an n-gram: to a sweep's training set, or straight to a folder of text."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from lmfmri.corpus.splits import CorpusPlan
 from lmfmri.corpus.tokenizer import train_tokenizer
 from lmfmri.corpus.tokens import TokenSet, cut_pieces, encode
 from lmfmri.errors import InputError
+from lmfmri.models.checkpoint import write_description
 from lmfmri.models.ngram import KneserNey, check_size
-from lmfmri.models.sources import CHECKPOINT_FILE
 from lmfmri.store import Store, make_key
 from lmfmri.training.settings import Ngram
 
@@ -22,6 +21,8 @@ _BYTES_PER_TOKEN = 5
 
 @dataclass(frozen=True)
 class NgramJob:
+    """An n-gram to count on a sweep's corpus, and its place in the store."""
+
     settings: Ngram
     corpus: CorpusPlan
 
@@ -39,8 +40,7 @@ class NgramJob:
         model = KneserNey.fit(self.tokens.tokenizer(store), stream.read(0, len(stream)), order)
         with store.publish(self.key) as draft:
             model.save(draft)
-            description = {"family": "ngram", "step": 1, "order": order}
-            (draft / CHECKPOINT_FILE).write_text(json.dumps(description))
+            write_description(draft, {"family": "ngram", "step": 1, "order": order})
 
 
 def fit_to_files(corpus: Path, order: int) -> KneserNey:

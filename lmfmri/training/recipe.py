@@ -3,19 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lmfmri.arrays import Indices
 from lmfmri.corpus.tokens import TokenStream
-from lmfmri.training.settings import Training
+
+if TYPE_CHECKING:
+    from lmfmri.training.settings import Training
 
 
 class Recipe(torch.nn.Module, ABC):
-    """All that training changes is a parameter or a buffer, and so is saved for resuming."""
+    """A network and how to train it. What training changes must be a parameter or a buffer."""
 
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
         super().__init__()
@@ -33,7 +35,7 @@ class Recipe(torch.nn.Module, ABC):
         """Prepare for an epoch's first step."""
 
     @abstractmethod
-    def batch(self, stream: TokenStream, epoch: int, position: int) -> NDArray[np.int64]:
+    def batch(self, stream: TokenStream, epoch: int, position: int) -> Indices:
         """Return the (sequences, tokens) ids of an epoch's step."""
 
     @abstractmethod

@@ -1,32 +1,17 @@
 """What to train: one model's settings, and grids of them."""
 
+import math
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from lmfmri.corpus.settings import TrainingSet
-from lmfmri.corpus.tokenizer import TokenizerKind
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings
+from lmfmri.training.families import FAMILIES
+from lmfmri.training.families.family import Family, Size
 
-type Family = Literal["glove", "lstm", "gpt2", "bert"]
-
-TOKENIZERS: dict[Family, TokenizerKind] = {
-    "glove": "word",
-    "lstm": "word",
-    "gpt2": "bpe",
-    "bert": "wordpiece",
-}
-_TRANSFORMER = {"epochs": 5, "batch_size": 32, "context": 512, "learning_rate": 1e-4}
-_PAPER: dict[str, dict[str, Any]] = {
-    "glove": {"epochs": 23, "context": 15, "learning_rate": 0.05},
-    "lstm": {"epochs": 23, "batch_size": 128, "context": 35, "learning_rate": 20.0}
-    | {"dropout": 0.2, "clip": 0.25},
-    "gpt2": _TRANSFORMER,
-    "bert": _TRANSFORMER,
-}
-_NOT_FOR_GLOVE = ("layers", "batch_size", "accumulation", "dropout", "clip", "warmup", "precision")
 _HEAD_WIDTH = 64
 NGRAM = "ngram:"
 
@@ -34,7 +19,8 @@ NGRAM = "ngram:"
 class Training(Settings):
     """One model to train. What is not given is the paper's value for the family."""
 
-    family: Family
+    family: str
+    """A name in `FAMILIES`."""
     name: Annotated[str, Field(min_length=1)]
     """Defaults to the family."""
     layers: Annotated[int, Field(ge=1, le=128)] = 2
@@ -62,27 +48,23 @@ class Training(Settings):
         return max(n for n in range(1, max(1, self.width // _HEAD_WIDTH) + 1) if not self.width % n)
 
     @property
-    def n_features(self) -> int:
-        return self.width * (1 if self.family == "glove" else self.layers + 1)
+    def kind(self) -> Family:
+        return FAMILIES[self.family]
 
     @property
-    def n_parameters(self) -> int:
-        """Leaving out biases and norms."""
-        table, square = self.vocabulary * self.width, self.width**2
-        if self.family == "glove":
-            return 2 * table
-        if self.family == "lstm":
-            return 2 * table + 8 * square * self.layers
-        return table + self.context * self.width + 12 * square * self.layers
+    def size(self) -> Size:
+        return self.kind.size(self)
 
     @property
-    def memory_bytes(self) -> int:
-        """An estimate: weights, gradients and moments; then activations and attention maps."""
-        if self.family == "glove":
-            return 8 * self.n_parameters
-        tokens = self.batch_size // self.accumulation * self.context
-        attention = 0 if self.family == "lstm" else 12 * self.heads * self.context
-        return 20 * self.n_parameters + tokens * self.layers * (80 * self.width + attention)
+    def tokens_per_sequence(self) -> int:
+        """Count the tokens of text in a sequence."""
+        return self.context - self.kind.n_special
+
+    def steps_per_epoch(self, n_tokens: int) -> int:
+        return self.kind.steps_per_epoch(self, n_tokens)
+
+    def n_steps(self, n_tokens: int) -> int:
+        return math.ceil(self.epochs * self.steps_per_epoch(n_tokens))
 
     def key_fields(self) -> dict[str, Any]:
         """Return the settings that shape the weights. See `lmfmri.store.keys` before adding one."""
@@ -111,16 +93,18 @@ class Training(Settings):
         if not isinstance(values, dict):
             return values
         family = values.get("family")
-        if not isinstance(family, str) or family not in _PAPER:
-            raise ValueError(f"family must be one of {', '.join(_PAPER)}; found {family!r}")
-        return {"name": family} | _PAPER[family] | _applicable(values)
+        if not isinstance(family, str) or family not in FAMILIES:
+            raise ValueError(f"family must be one of {', '.join(FAMILIES)}; found {family!r}")
+        return {"name": family, **FAMILIES[family].defaults, **_applicable(values)}
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         if self.batch_size % self.accumulation:
             raise ValueError("batch_size must be a multiple of accumulation")
-        if self.family in ("gpt2", "bert") and self.context < 8:
-            raise ValueError("context must be at least 8 for a transformer")
+        if self.context < self.kind.least_context:
+            raise ValueError(
+                f"context must be at least {self.kind.least_context} for {self.family}"
+            )
         return self
 
 
@@ -147,7 +131,9 @@ def parse_ngram(name: str) -> Ngram | None:
 
 
 def _applicable(values: dict[str, Any]) -> dict[str, Any]:
-    ignored = _NOT_FOR_GLOVE if values.get("family") == "glove" else ()
+    """Leave out the settings that the family ignores."""
+    family = FAMILIES.get(str(values.get("family")))
+    ignored = family.ignored if family else ()
     return {key: value for key, value in values.items() if key not in ignored}
 
 
@@ -158,8 +144,8 @@ def grid(**axes: Any) -> list[Training]:
     no layers, so it appears once however many depths are listed.
     """
     lists = {k: list(v) for k, v in axes.items() if isinstance(v, list | tuple | range)}
-    for key in [key for key, values in lists.items() if not values]:
-        raise InputError(f"grid: {key} is an empty list.")
+    if empty := [key for key, values in lists.items() if not values]:
+        raise InputError(f"grid: {empty[0]} is an empty list.")
     trainings = {}
     for point in product(*lists.values()):
         values = _applicable(axes | dict(zip(lists, point, strict=True)))

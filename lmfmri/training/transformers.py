@@ -2,20 +2,21 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from lmfmri.arrays import Indices
 from lmfmri.corpus.tokenizer import BERT_TOKENS, END_OF_TEXT
 from lmfmri.corpus.tokens import TokenStream
 from lmfmri.training.head import head_loss
-from lmfmri.training.job import tokens_per_sequence
 from lmfmri.training.recipe import Recipe
-from lmfmri.training.settings import Training
+
+if TYPE_CHECKING:
+    from lmfmri.training.settings import Training
 
 _MASKED_SHARE = 0.15
 
@@ -32,13 +33,13 @@ class _TransformerRecipe(Recipe):
     def decay(self, progress: float) -> float:
         return 1 - progress
 
-    def batch(self, stream: TokenStream, epoch: int, position: int) -> NDArray[np.int64]:
-        size, length = self.settings.batch_size, tokens_per_sequence(self.settings)
+    def batch(self, stream: TokenStream, epoch: int, position: int) -> Indices:
+        size, length = self.settings.batch_size, self.settings.tokens_per_sequence
         chosen = _order(self.settings.seed, epoch, len(stream) // length)[position * size :][:size]
         return np.stack([stream.read(index * length, length) for index in chosen])
 
     def held_out_loss(self, stream: TokenStream, device: torch.device) -> float:
-        length = min(tokens_per_sequence(self.settings), len(stream))
+        length = min(self.settings.tokens_per_sequence, len(stream))
         ids = torch.from_numpy(stream.read(0, len(stream) // length * length)).view(-1, length)
         batches = ids.to(device).split(self.settings.batch_size // self.settings.accumulation)
         return float(sum(self.loss(b, slice(None)) * len(b) for b in batches)) / len(ids)
@@ -60,7 +61,7 @@ class _TransformerRecipe(Recipe):
 
 
 @lru_cache(maxsize=1)
-def _order(seed: int, epoch: int, n_sequences: int) -> NDArray[np.int64]:
+def _order(seed: int, epoch: int, n_sequences: int) -> Indices:
     return np.random.default_rng([seed, epoch]).permutation(n_sequences)
 
 

@@ -1,0 +1,25 @@
+"""What a sweep may use of a machine or a cluster."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from lmfmri.encoding.operators import DEFAULT_MEMORY_GB
+from lmfmri.settings import Settings
+
+
+class Resources(Settings):
+    """What a sweep may use. None of this changes a result beyond rounding."""
+
+    cpus: PositiveInt | None = None
+    """Defaults to all that this process is allowed."""
+    gpus: NonNegativeInt | None = None
+    """Defaults to all that are visible."""
+    actors: PositiveInt | None = None
+    """Scoring actors. Defaults to one per GPU or, with none, one per CPU."""
+    memory_gb: PositiveFloat = DEFAULT_MEMORY_GB
+    """The most that each actor's solver may hold."""
+    trial_cpus: PositiveInt | None = None
+    """Defaults to an equal share among the trials that can run at once."""
+    trial_gpus: Annotated[NonNegativeFloat, Field(le=1)] | None = None
+    """A GPU or a fraction of one. Defaults to a whole one where there are any."""

@@ -1,0 +1,1 @@
+"""BOLD files, BIDS folders, confounds and cleaning."""

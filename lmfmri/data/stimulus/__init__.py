@@ -1,0 +1,1 @@
+"""What subjects heard: word timings, the story's text, and the user's own features."""

@@ -1,0 +1,1 @@
+"""Text, tables and matrices, as people save them."""

@@ -1,0 +1,1 @@
+"""The report's sections, which put tables and figures on the page."""

@@ -1,0 +1,216 @@
+"""The methods, stating only the steps that these results went through."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from lmfmri.models.sources import is_transformer
+from lmfmri.report.sections.model_methods import count, describe_models, describe_software
+from lmfmri.results.analysis import Analysis
+from lmfmri.results.records import Result
+from lmfmri.scoring.design import Design
+from lmfmri.scoring.nuisance import NAMES
+from lmfmri.stats.group import MIN_SUBJECTS, Statistics
+
+INTERVALS = "Intervals are 95%, over subjects, and hold for this story."
+SHIFTS = "Any p is against shifts of the stimulus in time."
+_RESPONSES = {
+    "spm": "a 1 s boxcar at its {event}, convolved with SPM's haemodynamic response",
+    "glover": "a 1 s boxcar at its {event}, convolved with Glover's haemodynamic response",
+    "fir": "an impulse at its {event}, Lanczos-resampled at delays of {delays} s",
+}
+_CORRECTIONS = {
+    "bonferroni": "Bonferroni correction",
+    "fdr": "the Benjamini-Hochberg false discovery rate",
+    "permutation": "the maximum t over {permutations:,} sign flips",
+}
+
+
+def describe_voxels(analysis: Analysis) -> str:
+    reliable = "the 25% of voxels best predicted from the other subjects by a shared response model"
+    descriptions = {
+        "srm25": f"{reliable}, chosen for each fold without its test run (SRM25)",
+        "srm25-all-runs": f"{reliable}, chosen once from all runs (SRM25)",
+        "all": f"all {len(analysis.channels):,} channels",
+    }
+    return descriptions.get(analysis.voxel_set, f"the voxels of the {analysis.voxel_set}")
+
+
+def describe_threshold(statistics: Statistics) -> str:
+    correction = _CORRECTIONS[statistics.correction].format(permutations=statistics.permutations)
+    return f"thresholded at {statistics.level:g} by {correction}"
+
+
+def methods_paragraphs(analysis: Analysis, results: list[Result], *, contrasts: bool) -> list[str]:
+    """Return a paragraph each on the data, the models and the analysis."""
+    facts = analysis.facts
+    designs = [Design(**{"positions": "raw"} | own) for own in facts["designs"]]  # see key_fields
+    models = {str(result.id.with_design("")): result for result in results}
+    steps = [
+        *_describe_features(facts, designs, models),
+        _describe_ridge(analysis),
+        *_describe_controls(analysis, results),
+        *_describe_group(analysis, len(results[0].subjects), contrasts=contrasts),
+        describe_software([result.facts["software"] for result in results]),
+    ]
+    data = _describe_data(analysis, len(results[0].subjects))
+    return [" ".join(data), describe_models(models), " ".join(steps)]
+
+
+def _describe_data(analysis: Analysis, n_subjects: int) -> list[str]:
+    facts, scans = analysis.facts, analysis.facts["scans"]
+    sentences = ["The data are SIMULATED."] if analysis.simulated else []
+    sentences.append(
+        f"We analysed {count(n_subjects, 'subject')} who heard {facts['n_words']:,} words in "
+        f"{count(len(scans), 'run')} ({sum(scans):,} scans, TR {facts['tr']:g} s)."
+    )
+    if facts["left_out"]:
+        sentences.append(f"Left out as unusable or as copies: {', '.join(facts['left_out'])}.")
+    if any(facts["first_scan_at"]):
+        times = ", ".join(f"{time:g}" for time in dict.fromkeys(facts["first_scan_at"]))
+        sentences.append(f"The first scan of a run sampled the stimulus at {times} s.")
+    if facts["resample"]:
+        sentences.append(f"Images were resampled to {facts['resample']:g} mm by cubic spline.")
+    if analysis.space.kind == "volume":
+        origin = (
+            "of a given mask" if facts["masked"] else "present in at least half of the subjects"
+        )
+        sentences.append(f"We kept {len(analysis.channels):,} voxels, those {origin}.")
+    confounds = f", cleared of {', '.join(facts['confounds'])}," if facts["confounds"] else ""
+    return [*sentences, f"Each run was linearly detrended{confounds} and z-scored."]
+
+
+def _describe_features(
+    facts: dict[str, Any], designs: list[Design], models: dict[str, Result]
+) -> list[str]:
+    sentences = []
+    if facts["n_marks"]:
+        sentences.append(f"Each of {facts['n_marks']:,} timed punctuation marks was an event too.")
+    if any(is_transformer(model.family) or model.family == "lstm" for model in models.values()):
+        sentences.append(
+            "For each word we took a network's embedding and all its layers, and pooled its tokens "
+            f"({_either(design.pooling for design in designs)})."
+        )
+    readers: dict[str, list[str]] = {}
+    for name, model in sorted(models.items()):
+        if is_transformer(model.family):
+            window = _either(_describe_window(model, design) for design in designs)
+            readers.setdefault(window, []).append(f"“{name}”")
+    sentences += [f"{', '.join(names)} read at most {text}." for text, names in readers.items()]
+    if centred := [design for design in designs if readers and design.positions == "centred"]:
+        sentences.append(
+            f"{'We' if centred == designs else 'Under centred positions we'} subtracted from a "
+            "transformer's states the effect of their position in the window, as estimated on a "
+            "fixed, unrelated passage."
+        )
+    if any(model.family == "ngram" for model in models.values()):
+        sentences.append("An n-gram's one feature was each word's surprisal.")
+    responses = (
+        _RESPONSES[d.hrf].format(event=d.event, delays=", ".join(f"{n:g}" for n in d.delays))
+        for d in designs
+    )
+    sentences.append(
+        "In each run, each layer of features was divided by its mean L2 norm. "
+        f"Each word was {_either(responses)}."
+    )
+    if any(model.facts.get("own_times") for model in models.values()):
+        sentences.append("Features that came with their own times were placed at those instead.")
+    if any(design.trim for design in designs):
+        trims = _either(design.trim for design in designs)
+        sentences.append(f"We left out {trims} scans at each end of each run.")
+    return sentences
+
+
+def _describe_window(model: Result, design: Design) -> str:
+    """A network reads no more than it has positions for."""
+    if model.checkpoint:
+        text = f"{min(design.context_tokens, model.params['context']):,} tokens"
+    elif "n_positions" in model.facts:
+        text = f"{min(design.context_tokens, model.facts['n_positions'] or math.inf):,} tokens"
+    else:  # release 0.1 did not record them
+        text = f"the lesser of {design.context_tokens:,} tokens and its number of positions"
+    if design.context_sentences is not None:
+        text += f" and {count(design.context_sentences, 'earlier sentence')}"
+    return text
+
+
+def _describe_ridge(analysis: Analysis) -> str:
+    facts, alphas = analysis.facts, analysis.facts["alphas"]
+    by_run = facts["fold_scans"] == facts["scans"]
+    folds = "one per run" if by_run else "contiguous blocks with gaps between them"
+    penalty = f"The penalty was {alphas[0]:g}"
+    if len(alphas) > 1:
+        criterion = "R" if facts["criterion"] == "r" else "R²"
+        penalty = (
+            f"Inner folds chose each voxel's penalty by {criterion} from {len(alphas)} values "
+            f"between {alphas[0]:g} and {alphas[-1]:g}"
+        )
+    if facts["widen"]:
+        penalty += ", a grid that could move and widen to suit the features"
+    return (
+        f"Ridge regression was nested in {len(facts['fold_scans'])} folds, {folds}. {penalty}. "
+        f"The brain score is the mean test correlation over {describe_voxels(analysis)}."
+    )
+
+
+def _describe_controls(analysis: Analysis, results: list[Result]) -> list[str]:
+    facts, sentences = analysis.facts, []
+    if any(result.has("gain") for result in results):
+        marks = ["punctuation rate"] if facts["n_marks"] else []
+        sentences.append(
+            "A model's gain is the score of a banded ridge on its features and on nuisance "
+            f"regressors ({', '.join([*NAMES, *marks, *facts['regressors']])}), less that of the "
+            "regressors alone."
+        )
+    if tested := [result for result in results if result.params["shifts"]]:
+        shifts = _either(sorted(result.params["shifts"] for result in tested))
+        samples = _either(f"{result.facts['sample']:,}" for result in tested)
+        sentences.append(
+            f"P-values are from {shifts} refits with the stimulus of each fold circularly shifted, "
+            f"alike for all subjects, on {samples} of their voxels."
+        )
+    if any(math.isfinite(result.p_values["p_gain"]) for result in results):
+        sentences.append(
+            "For a gain, the part that the nuisance explains stayed in place, and a null below "
+            "zero was centred on zero."
+        )
+    if any(result.has("best_layer_score") for result in results):
+        sentences.append("Layers were also scored alone, and the best was chosen on inner folds.")
+    if analysis.partitions:
+        sentences.append(
+            "Variance, as R |R|, was partitioned between two models from their separate fits and "
+            "a banded ridge on both."
+        )
+    if any("subject_maps" in result.summaries for result in results):
+        sentences.append(
+            f"Single subjects' maps were tested by refitting after permuting blocks of up to "
+            f"{facts['block_seconds']} s, pooling voxels of like autocorrelation, with control of "
+            "the false discovery rate."
+        )
+    return sentences
+
+
+def _describe_group(analysis: Analysis, n_subjects: int, *, contrasts: bool) -> list[str]:
+    if n_subjects == 1:
+        return []
+    components, statistics = analysis.facts["components"], analysis.statistics
+    predictor = "their mean in the same channel"
+    if components:
+        predictor = f"a {components}-component shared response model fitted to the other folds"
+    sentences = [
+        "The noise ceiling is the same score for a prediction of each subject from the others, "
+        f"by {predictor}."
+    ]
+    if analysis.space.kind != "matrix" and n_subjects >= MIN_SUBJECTS:
+        is_smoothed = analysis.space.kind == "volume" and statistics.smoothing_mm > 0
+        smoothed = f"smoothed ({statistics.smoothing_mm:g} mm FWHM), " if is_smoothed else ""
+        sides = "one-sided for R, two-sided for differences" if contrasts else "one-sided"
+        sentences.append(
+            f"Subjects' maps were {smoothed}tested with one-sample t-tests ({sides}) and "
+            f"{describe_threshold(statistics)}."
+        )
+    return [*sentences, INTERVALS]
+
+
+def _either(texts: Iterable[Any]) -> str:
+    return " or ".join(dict.fromkeys(map(str, texts)))

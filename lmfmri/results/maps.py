@@ -1,0 +1,163 @@
+"""Maps: each subject's R, their means, their group tests, and the overlaps of their peaks."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lmfmri.arrays import AnyArray, Array, Arrays, Mask
+from lmfmri.data.space import make_images
+from lmfmri.errors import InputError
+from lmfmri.outputs import folder_name
+from lmfmri.results.contrasts import Contrast, comparable_group, twin_of
+from lmfmri.results.records import Result
+from lmfmri.stats.group import MIN_SUBJECTS, GroupTest, group_test, mean_of_known, smooth, top_share
+
+if TYPE_CHECKING:
+    from lmfmri.results.collection import Results
+
+PARTS = ("unique_first", "unique_second", "shared")  # of a partition
+_STORED = {"r": "r", "gain": "gain_r"}
+_MANY_VOXELS = 100
+_TOP_SHARE = 0.1
+
+
+class Maps:
+    """The maps of some results. Each is (channels,) unless it is said to be by subject.
+
+    Attributes
+    ----------
+    voxels : the stored voxel set: `overall`, `by_fold` and `ceiling_map`.
+    testable : whether the study has the images and the subjects for group tests.
+    """
+
+    def __init__(self, results: Results) -> None:
+        self._results, self._analysis = results, (analysis := results.analysis)
+        self.voxels = results.store.read_arrays(analysis.voxels)
+        self.testable = analysis.space.kind != "matrix" and len(results[0].subjects) >= MIN_SUBJECTS
+        self.has_many_voxels = len(analysis.channels) >= _MANY_VOXELS
+        self.mean = cache(self._mean)
+        self._smoothed = lru_cache(maxsize=32)(self._smooth)
+        self._tests: dict[Any, GroupTest] = {}
+
+    def by_subject(self, model: str, measure: str = "r") -> Array:
+        """Return (subjects, channels), unsmoothed."""
+        key, name = self._results[model].summaries["scores"], _STORED[measure]
+        return self._results.store.read_arrays(key, name)[name]
+
+    def training_effect(self, result: Result) -> Array:
+        """Return a model's mean R less that of its untrained twin."""
+        return np.asarray(self.mean(result.model) - self.mean(twin_of(result)))
+
+    def test(self, weights: Mapping[str, int], *, two_sided: bool) -> GroupTest:
+        """Test a weighted sum of models' smoothed maps."""
+        if (key := (*weights.items(), two_sided)) not in self._tests:
+            maps = np.sum([n * self._smoothed(model) for model, n in weights.items()], axis=0)
+            self._tests[key] = group_test(maps, self._analysis.statistics, two_sided=two_sided)
+        return self._tests[key]
+
+    @cached_property
+    def contrast_tests(self) -> dict[str, GroupTest]:
+        """By each contrast's title."""
+        tested: list[Contrast] = self._results.contrasts if self.testable else []
+        return {each.title: self.test(each.weights, two_sided=True) for each in tested}
+
+    @cached_property
+    def partitions(self) -> dict[tuple[str, str], Arrays]:
+        read = self._results.store.read_arrays
+        return {(first, second): read(key) for first, second, key in self._analysis.partitions}
+
+    @cached_property
+    def tops(self) -> dict[str, dict[str, Mask]]:
+        """The top tenth of voxels of one model per family: by training effect, and untrained."""
+        if not (self.has_many_voxels and (group := comparable_group(self._results))):
+            return {}
+        return {
+            "training_gain": {
+                r.model: top_share(self.training_effect(r), _TOP_SHARE) for r in group
+            },
+            "untrained": {r.model: top_share(self.mean(twin_of(r)), _TOP_SHARE) for r in group},
+        }
+
+    def shared_tops(self) -> list[Mask]:
+        """Return the voxels that all of those models have in their top tenth, for each kind."""
+        return [np.logical_and.reduce(list(by_model.values())) for by_model in self.tops.values()]
+
+    def image(self, result: Result, subject: str | None, measure: str) -> Any:
+        names, space = [row["subject"] for row in result.subjects], self._analysis.space
+        if measure not in _STORED or (measure == "gain" and not result.has("gain")):
+            raise InputError(
+                f"{result.model} has no map of {measure!r}. Try r or, if scored, gain."
+            )
+        if subject is None:
+            values = self.mean(result.model, measure)
+        elif subject in names:
+            values = self.by_subject(result.model, measure)[names.index(subject)]
+        else:
+            raise InputError(
+                f"There is no subject {subject!r}; they are {', '.join(map(repr, names))}."
+            )
+        images = make_images(space, self._analysis.channels, values, self.label(measure))
+        if len(images) == 1:
+            return next(iter(images.values()))
+        return tuple(images.values()) or space.spread(self._analysis.channels, values)
+
+    def label(self, name: str) -> str:
+        """Return the description that goes into an image's header."""
+        return f"SIMULATED data; lmfmri {name}" if self._analysis.simulated else f"lmfmri {name}"
+
+    def files(self) -> Iterator[tuple[str, AnyArray]]:
+        """Yield every map that the output has, with its name under maps/."""
+        yield "voxel_set", self.voxels["overall"]
+        if np.isfinite(self.voxels["ceiling_map"]).any():
+            yield "noise_ceiling", self.voxels["ceiling_map"]
+        for result in self._results:
+            folder = folder_name(result.model)
+            yield f"{folder}/mean_r", self.mean(result.model)
+            if result.has("gain"):
+                yield f"{folder}/mean_gain", self.mean(result.model, "gain")
+            if self.testable:
+                yield from _test_files(folder, self.test({result.model: 1}, two_sided=False))
+        for title, test in self.contrast_tests.items():
+            name = folder_name(title.replace("−", "minus").replace(" ", "_"))
+            yield from _test_files(f"contrasts/{name}", test)
+        if self.tops:
+            by_training, untrained = self.shared_tops()
+            yield "overlap", by_training + 2.0 * untrained
+        yield from self._control_files()
+
+    def _control_files(self) -> Iterator[tuple[str, AnyArray]]:
+        for model, found in self._results.summaries("layers").items():
+            yield f"{folder_name(model)}/best_layer", found["best_layer"]
+        for (first, second), found in self.partitions.items():
+            for part in PARTS:
+                yield (
+                    f"partitions/{folder_name(f'{first}_and_{second}')}/{part}",
+                    mean_of_known(found[part]),
+                )
+        for model, found in self._results.summaries("subject_maps").items():
+            rows = zip(
+                self._results[model].subjects, self.by_subject(model), found["q"], strict=True
+            )
+            for row, r, q in rows:
+                folder = f"{folder_name(model)}/subjects/{folder_name(row['subject'])}"
+                yield from [(f"{folder}/r", r), (f"{folder}/q", q)]
+
+    def _mean(self, model: str, measure: str = "r") -> Array:
+        return mean_of_known(self.by_subject(model, measure))
+
+    def _smooth(self, model: str) -> Array:
+        analysis = self._analysis
+        return smooth(
+            self.by_subject(model),
+            analysis.space,
+            analysis.channels,
+            analysis.statistics.smoothing_mm,
+        )
+
+
+def _test_files(folder: str, test: GroupTest) -> Iterator[tuple[str, AnyArray]]:
+    thresholded = np.where(test.significant | np.isnan(test.effect), test.effect, 0)
+    named = {"effect": test.effect, "t": test.t, "p_corrected": test.p, "thresholded": thresholded}
+    return ((f"{folder}/{name}", values) for name, values in named.items())

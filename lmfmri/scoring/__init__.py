@@ -1,0 +1,1 @@
+"""From a model's features to its brain scores and their controls. Nothing here knows Ray."""

@@ -1,0 +1,73 @@
+"""Each subject's own map, tested against refits with blocks of scans reordered."""
+
+import math
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lmfmri.arrays import Arrays
+from lmfmri.data.recording import Shard, Subject
+from lmfmri.encoding.nulls import autocorrelation, block_permuted
+from lmfmri.scoring.controls.control import Control
+from lmfmri.scoring.problems import Refit, Work
+from lmfmri.scoring.scorer import Fitter
+from lmfmri.stats.nulls import false_discovery, pooled_p
+
+BLOCK_SECONDS = 20
+_NULL_VALUES, _MAX_PERMUTATIONS = 100_000, 999  # per subject
+_PERMUTED_AT_ONCE = 8192  # voxels
+
+
+class SubjectMaps(Control):
+    """The summary has `q`, the (subjects, channels) p-values adjusted for false discoveries."""
+
+    kind = "subject_maps"
+
+    def work(self) -> Work:
+        permuted = [batch for each in self.cohort.subjects for batch in self._permuted(each)]
+        return {self.problem: [*self.cohort.shards, *permuted]}
+
+    def summarise(self) -> Arrays:
+        cohort, q = self.cohort, self.cohort.new_map()
+        for index, subject in enumerate(cohort.subjects):
+            observed = cohort.read(self.problem, subject.shards)["r"].mean(axis=0)
+            null = cohort.read(self.problem, self._permuted(subject))
+            p = pooled_p(observed, null["r"], null["autocorrelation"])
+            q[index, subject.voxels] = false_discovery(p)
+        return {"q": q}
+
+    def _permuted(self, subject: Subject) -> list[Permuted]:
+        shortest = min(self.cohort.regression.splits.sizes(self.problem.trim))
+        block = max(1, min(round(BLOCK_SECONDS / self.cohort.tr), shortest // 3))
+        n_draws = min(math.ceil(_NULL_VALUES / len(subject.voxels)), _MAX_PERMUTATIONS)
+        return [Permuted(shard, n_draws, block) for shard in subject.shards]
+
+
+@dataclass(frozen=True)
+class Permuted(Refit):
+    """A shard, with its blocks of that many scans reordered `n_draws` times."""
+
+    shard: Shard
+    n_draws: int
+    block: int
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.shard.name}-{self.n_draws}-{self.block}"
+
+    @property
+    def cost(self) -> int:
+        return self.shard.cost * self.n_draws
+
+    def score(self, fitter: Fitter) -> Arrays:
+        """Return (draws, voxels) of R, and each voxel's autocorrelation."""
+        runs, null = fitter.responses(self.shard), []
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        size = max(1, _PERMUTED_AT_ONCE // self.shard.cost)
+        for start in range(0, self.n_draws, size):
+            copies = [np.tile(run, min(size, self.n_draws - start)) for run in runs]
+            null.append(fitter.solver.plain(block_permuted(copies, self.block, rng)).r)
+        r = np.concatenate(null).reshape(self.n_draws, -1)
+        return {"r": r, "autocorrelation": autocorrelation(runs)}

@@ -1,0 +1,72 @@
+"""Scoring batches of voxels, from a stored design and stored subjects to stored results."""
+
+import math
+
+import numpy as np
+
+from lmfmri.arrays import Array, Arrays
+from lmfmri.data.recording import Shard, map_subject
+from lmfmri.encoding.bands import join_bands, two_band_weights
+from lmfmri.scoring.extraction import read_design
+from lmfmri.scoring.problems import Batch, Problem, Refit, Regression, bundles
+from lmfmri.store import Store
+
+
+class Fitter:
+    """One problem with its solver, which takes seconds to build and then serves any voxels."""
+
+    def __init__(
+        self, store: Store, regression: Regression, problem: Problem, memory_gb: float
+    ) -> None:
+        from lmfmri.encoding.gain import GainSolver
+
+        self.store, self.regression, self.problem = store, regression, problem
+        designs, layers = self._read_design(problem.design)
+        if problem.layer is not None:
+            designs = [design[:, layers[problem.layer]] for design in designs]
+        if problem.partner and problem.ratio:
+            bands = designs, self._read_design(problem.partner)[0]
+            designs = join_bands(bands, two_band_weights(*bands, ratio=problem.ratio))
+        nuisance = []
+        if problem.nuisance:
+            folds, groups = self._read_design(problem.nuisance)
+            nuisance = [[fold[:, columns] for fold in folds] for columns in groups]
+        self.solver = GainSolver(
+            designs,
+            nuisance,
+            regression.alphas,
+            regression.criterion,
+            widen=regression.widen,
+            memory_gb=memory_gb,
+        )
+
+    def split(self, series: Array) -> list[Array]:
+        """Cut (voxels, scans) into each fold's (scans, voxels)."""
+        return self.regression.splits.of_series(series, self.problem.trim)
+
+    def responses(self, shard: Shard) -> list[Array]:
+        return self.split(map_subject(self.store, shard.subject_key)[shard.start : shard.stop])
+
+    def score(self, batches: list[Batch]) -> None:
+        """Store each batch's result."""
+        keys = dict(zip(batches, self.regression.keys(self.problem, batches), strict=True))
+        shards = [batch for batch in batches if isinstance(batch, Shard)]
+        for bundle in bundles(shards, math.inf) if self.solver.wants_batches else bundles(shards):
+            runs = zip(*map(self.responses, bundle), strict=True)
+            found = self.solver.score([np.hstack(run) if run[1:] else run[0] for run in runs])
+            arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}
+            arrays |= {"inner": found.model.fold_inner, "end": found.model.fold_end}
+            for shard, stop in zip(bundle, np.cumsum([s.cost for s in bundle]), strict=True):
+                own = np.s_[:, stop - shard.cost : stop]
+                self._write(keys[shard], {n: a[own] for n, a in arrays.items() if a is not None})
+        for batch in batches:
+            if isinstance(batch, Refit):
+                self._write(keys[batch], batch.score(self))
+
+    def _read_design(self, key: str) -> tuple[list[Array], list[slice]]:
+        runs, layers = read_design(self.store, key)
+        return self.regression.splits.of_runs(runs, self.problem.trim), layers
+
+    def _write(self, key: str, arrays: Arrays) -> None:
+        kinds = {name: np.float16 if name == "end" else np.float32 for name in arrays}
+        self.store.write_arrays(key, {name: a.astype(kinds[name]) for name, a in arrays.items()})

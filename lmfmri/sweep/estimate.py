@@ -1,0 +1,144 @@
+"""What a sweep would do and need, without doing it. Sizes are estimates."""
+
+from collections import Counter
+
+from lmfmri.actors.capacity import Capacity, allowed_cpus
+from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES
+from lmfmri.data.recording import Shard, load_subject
+from lmfmri.models.sources import Source
+from lmfmri.sweep.models import ngram_model, trained_model
+from lmfmri.sweep.plan import Plan
+from lmfmri.terminal import print_table
+from lmfmri.training.job import Job
+
+_MAX_ROWS = 200
+_BYTES_PER_TOKEN = 4.3
+
+
+def print_plan(plan: Plan, cluster: Capacity | None) -> None:
+    resources, rows, shards = plan.sweep.resources, [], _shards(plan)
+    for job in plan.jobs:
+        settings, passes = job.settings, _n_tokens(plan, job) * job.settings.epochs
+        sizes = [f"{settings.size.n_parameters / 1e6:,.1f} M", f"{passes / 1e6:,.1f} M"]
+        rows.append(
+            [
+                settings.name,
+                _job_state(plan, job, shards),
+                *sizes,
+                f"{settings.size.memory_bytes / 1e9:.1f} GB",
+            ]
+        )
+    for ngram in plan.ngrams:
+        sources = [ngram_model(ngram).source]
+        state = _model_state(plan, sources, shards) if plan.store.has(ngram.key) else "to count"
+        rows.append([ngram.settings.name, state, "", "", ""])
+    rows += [
+        [model.name, _model_state(plan, list(model.sources.values()), shards), "", "", ""]
+        for model in plan.published
+    ]
+
+    lines = [f"ERP trials: {plan.trials.describe()}"] if plan.trials else []
+    if scoring := plan.scoring:
+        prepared = sum(map(plan.store.has, scoring.subject_keys.values()))
+        lines.append(
+            f"Study: {len(scoring.subject_keys)} subjects ({prepared} prepared), "
+            f"{len(scoring.study.channels):,} voxels, {len(scoring.study.splits.folds)} folds."
+        )
+    gpus = "every visible GPU" if resources.gpus is None else f"{resources.gpus} GPUs"
+    cpus = resources.cpus or allowed_cpus()
+    if cluster:
+        cpus, gpus = cluster.slots(1), f"{cluster.gpus} GPUs, with the cluster at its largest"
+    share = "one GPU, if any" if resources.trial_gpus is None else f"{resources.trial_gpus:g} GPUs"
+    disk = _disk(plan)
+    lines += [
+        f"Resources: {cpus} CPUs and {gpus}. A trial takes "
+        f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor "
+        f"up to {resources.memory_gb:g} GB.",
+        f"Disk when finished: about {sum(disk.values()) / 1e9:,.2f} GB ("
+        + ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in disk.items())
+        + ").",
+    ]
+    n_others = len(rows) - len(plan.jobs)
+    title = f"Sweep {plan.sweep.name}: {len(plan.jobs)} trials, {n_others} other models"
+    headings = ["model", "state", "parameters", "tokens seen", "memory to train"]
+    if len(rows) > _MAX_ROWS:
+        counts = ", ".join(f"{n:,} {state}" for state, n in Counter(r[1] for r in rows).items())
+        lines.insert(0, f"The first {_MAX_ROWS} are listed. In all: {counts}.")
+    print_table(title, headings, rows[:_MAX_ROWS], "\n".join(lines))
+
+
+def _is_tokenised(plan: Plan, job: Job) -> bool:
+    return plan.store.has(job.tokens.count_key)
+
+
+def _job_state(plan: Plan, job: Job, shards: list[Shard] | None) -> str:
+    history = job.read_history(plan.store)
+    if history.diverged_at is not None:
+        return "diverged"
+    if not _is_tokenised(plan, job) or not plan.is_trained(job):
+        return "partly trained" if plan.store.has(job.state_key) else "to train"
+    return _model_state(
+        plan, list(trained_model(plan.store, job, plan.steps(job)).sources.values()), shards
+    )
+
+
+def _model_state(plan: Plan, sources: list[Source], shards: list[Shard] | None) -> str:
+    store, scoring = plan.store, plan.scoring
+    stored = not any(store.missing(plan.extraction.keys(source)) for source in sources)
+    if stored and scoring:
+        stored = shards is not None and not any(
+            scoring.regression.missing(store, scoring.problem(source, design), shards)
+            for source in sources
+            for design in plan.sweep.designs
+        )
+    return "stored" if stored else "to score"
+
+
+def _shards(plan: Plan) -> list[Shard] | None:
+    """Return None while a subject is still to be prepared."""
+    keys = plan.scoring.subject_keys if plan.scoring else {}
+    if plan.store.missing(keys.values()):
+        return None
+    return [shard for pair in keys.items() for shard in load_subject(plan.store, *pair).shards]
+
+
+def _n_tokens(plan: Plan, job: Job) -> float:
+    if _is_tokenised(plan, job):
+        return job.tokens.n_tokens(plan.store)
+    corpus = job.corpus.settings
+    books, wikipedia = job.corpus.source_bytes
+    scale = min(corpus.scale, books * (1 - 2 * corpus.held_out) / BOOK_BYTES["xlarge"])
+    sizes = {name: size * scale for name, size in BOOK_BYTES.items()}
+    sizes["wikipedia"] = min(wikipedia, WIKIPEDIA_BYTES * corpus.scale)
+    sizes["full"] = sizes["xlarge"] + sizes["wikipedia"]
+    return sizes[job.settings.corpus] / _BYTES_PER_TOKEN
+
+
+def _disk(plan: Plan) -> dict[str, float]:
+    sweep = plan.sweep
+    n_steps = 2 + sweep.checkpoints + 2 * sweep.early_stopping
+    n_published = sum(len(model.sources) for model in plan.published)
+    features = sum(s.n_features for model in plan.published for s in model.sources.values())
+    text, weights = float(sum(plan.corpus.source_bytes) if plan.corpus else 0), 0.0
+    text += 2 * sum({job.tokens.tokenizer_key: _n_tokens(plan, job) for job in plan.jobs}.values())
+    for job in plan.jobs:
+        settings = job.settings
+        text += sum(
+            settings.kind.other_entries(settings, job.tokens, _n_tokens(plan, job)).values()
+        )
+        weights += n_steps * settings.size.checkpoint_bytes
+        features += n_steps * settings.size.n_features
+    if plan.scoring is None:
+        return {"text": text, "checkpoints": weights}
+    study = plan.scoring.study
+    n_scans = sum(run.clock.n for run in study.runs)
+    n_voxels = len(study.channels) * len(study.bold)
+    n_scored = n_published + n_steps * len(plan.jobs)
+    per_voxel = (10 + 8 * sweep.controls.gain) * len(study.splits.folds) + 8
+    scores = (4 * n_scans * features + per_voxel * n_voxels * n_scored) * len(sweep.designs)
+    return {
+        "BOLD": 4 * n_scans * (n_voxels + n_scans * len(study.bold)),
+        "text": text,
+        "checkpoints": weights,
+        "scores": scores,
+    }

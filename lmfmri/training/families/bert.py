@@ -1,0 +1,11 @@
+"""BERT. Its recipe is in `lmfmri.training.transformers`."""
+
+from lmfmri.training.families.family import Family
+
+
+class Bert(Family):
+    name, title, colour = "bert", "BERT", "#0072B2"
+    tokenizer = "wordpiece"
+    n_special = 2
+    # Masked prediction stays at word frequencies for a long time unless sequences are short.
+    laptop = {**Family.laptop, "epochs": 3, "learning_rate": 1e-3, "context": 16, "batch_size": 64}

@@ -1,0 +1,7 @@
+"""GPT-2. Its recipe is in `lmfmri.training.transformers`."""
+
+from lmfmri.training.families.family import Family
+
+
+class Gpt2(Family):
+    name, title, colour = "gpt2", "GPT-2", "#009E73"
