@@ -43,7 +43,7 @@ def whole_study(case, device):
 
     def score():
         solver = Solver(Operators(designs), ridge.PAPER_ALPHAS, device=device)
-        return [solver.score(responses)[0].r for _ in range(51)]
+        return [solver.score(responses).r for _ in range(51)]
 
     figure("ridge, 51 subjects", seconds(score)[0], "s")
 

@@ -17,3 +17,10 @@ def report(name, ours, peer, unit, *, higher_is_better=False, **more):
     figures = {"ours": ours, "peer": peer, "ratio": ratio}
     rounded = {key: float(f"{value:.4g}") for key, value in figures.items()}
     print(json.dumps({"name": name, **rounded, "unit": unit, **more}), flush=True)
+
+
+def rate(name, events, **more):
+    """Print the share of some events that happened, and their number."""
+    figures = {"share": sum(events) / len(events), **more}
+    rounded = {key: round(float(value), 4) for key, value in figures.items()}
+    print(json.dumps({"name": name, "n": len(events), **rounded}), flush=True)

@@ -1,4 +1,4 @@
-"""A sweep's smaller stages beside the usual way of doing each. The maps and runs are SIMULATED."""
+"""A sweep's smaller stages beside the usual way of doing each. The maps are SIMULATED."""
 
 import argparse
 import tempfile
@@ -12,16 +12,12 @@ from lmfmri.corpus.documents import list_files, read_documents
 from lmfmri.corpus.splits import plan_corpus
 from lmfmri.corpus.tokenizer import train_tokenizer
 from lmfmri.corpus.tokens import TokenSet
-from lmfmri.outputs import Outputs
 from lmfmri.stats.group import Statistics, group_test
 from lmfmri.store import Store
 from lmfmri.sweep import Corpus
 from lmfmri.sweep.stages import prepare_corpus, prepare_tokens
-from lmfmri.tracking.database import open_database
-from lmfmri.tracking.runs import Run
-from lmfmri.tracking.sync import log_runs
 
-FLIPS, N_RUNS, VOCABULARY = 5000, 100, 50_001
+FLIPS, VOCABULARY = 5000, 50_001
 
 
 def permutations():
@@ -34,26 +30,6 @@ def permutations():
     peer, found = seconds(permuted_ols, np.ones((51, 1)), maps, **options)
     np.testing.assert_allclose(test.t, found["t"][0], atol=1e-6)
     report(f"{FLIPS:,} sign flips", ours, peer, "s")
-
-
-def logging(folder):
-    """The peer logs a value at a time, as a training script does."""
-    series = {f"metric{n}": [(step, 1.0) for step in range(5)] for n in range(10)}
-    runs = [Run(str(n), params={"seed": n}, series=series) for n in range(N_RUNS)]
-    store, client = Store(folder / "store"), open_database(folder)
-    ours, _ = seconds(log_runs, Outputs(folder), store, lambda: {"ours": runs}, "")
-
-    def plain(experiment):
-        for run in runs:
-            own = client.create_run(experiment, run_name=run.name).info.run_id
-            client.log_param(own, "seed", run.params["seed"])
-            for name, points in run.series.items():
-                for step, value in points:
-                    client.log_metric(own, name, value, step=step)
-            client.set_terminated(own)
-
-    peer, _ = seconds(plain, client.create_experiment("peer", str(folder)))
-    report(f"logging {N_RUNS} runs of 50 values", ours, peer, "s")
 
 
 def corpus(folder, books):
@@ -81,7 +57,6 @@ def main():
     books = parser.parse_args().books
     with tempfile.TemporaryDirectory() as folder:
         corpus(Path(folder), books)
-        logging(Path(folder))
     permutations()
 
 

@@ -120,6 +120,10 @@ def score(
     alpha: Annotated[
         list[float] | None, Option(help="A fixed grid, one value at a time. The default widens.")
     ] = None,
+    alpha_choice: Annotated[
+        str | None,
+        Option(help="shared among voxels, or by voxel, which is the default with --alpha."),
+    ] = None,
     criterion: Annotated[str, Option(help="The score that chooses alpha: r or r2.")] = "r",
     voxels: Annotated[
         str, Option(help="The voxels of a brain score: srm25, srm25-all-runs, all, or a mask file.")
@@ -142,6 +146,7 @@ def score(
         controls=controls | {"partitions": partition or []},
         seeds=seeds,
         alphas=alpha,
+        alpha_choice=alpha_choice,
         criterion=criterion,
         voxels=voxels,
         precision=precision,

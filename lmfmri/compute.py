@@ -13,6 +13,7 @@ from lmfmri.errors import InputError
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 # Below this many multiply-adds, setting up a oneDNN call costs more than it saves.
 _ONEDNN_FROM = 2**21
+_PACKED_FROM = 2**14  # laying out a weight takes about half a millisecond, however small it is
 
 
 def resolve_device(name: str = "auto") -> torch.device:
@@ -41,7 +42,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def packed(weight: Tensor, n_rows: int) -> Tensor:
     """Lay out a weight once for many calls of `linear` on about `n_rows` rows."""
-    if not suits_onednn(weight[:1].expand(n_rows, -1), weight):
+    if weight.numel() < _PACKED_FROM or not suits_onednn(weight[:1].expand(n_rows, -1), weight):
         return weight.contiguous()
     result: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), n_rows)
     return result

@@ -1,6 +1,6 @@
 """Architecture and depth: each family with 1, 2 and 4 layers, trained and untrained."""
 
-from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, PAPER_STATISTICS, Corpus, Sweep, grid
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
@@ -12,6 +12,8 @@ sweep = Sweep(
     ],
     designs=[PAPER_DESIGN],
     alphas=PAPER_ALPHAS,
+    alpha_choice="voxel",
+    statistics=PAPER_STATISTICS,  # its maps are tested over subjects alone, at 0.1
     voxels="srm25-all-runs",
 )
 

@@ -1,6 +1,6 @@
 """Training corpus: GloVe and a two-layer LSTM on Wikipedia and on ever more books."""
 
-from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, PAPER_STATISTICS, Corpus, Sweep, grid
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
@@ -13,6 +13,8 @@ sweep = Sweep(
     untrained=False,
     designs=[PAPER_DESIGN],
     alphas=PAPER_ALPHAS,
+    alpha_choice="voxel",
+    statistics=PAPER_STATISTICS,  # its maps are tested over subjects alone, at 0.1
     voxels="srm25-all-runs",
 )
 

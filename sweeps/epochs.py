@@ -1,6 +1,6 @@
 """Training time: perplexity and brain score at log-spaced checkpoints of each family."""
 
-from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, Corpus, Sweep, grid
+from lmfmri.sweep import PAPER_ALPHAS, PAPER_DESIGN, PAPER_STATISTICS, Corpus, Sweep, grid
 
 sweep = Sweep(
     study="data/lpp/study.yaml",
@@ -9,6 +9,8 @@ sweep = Sweep(
     checkpoints=8,
     designs=[PAPER_DESIGN],
     alphas=PAPER_ALPHAS,
+    alpha_choice="voxel",
+    statistics=PAPER_STATISTICS,  # its maps are tested over subjects alone, at 0.1
     voxels="srm25-all-runs",
 )
 

@@ -35,6 +35,17 @@ def brute_force_ridge(designs, responses, alphas, criterion="r"):
     return np.array(inner), np.array(test)
 
 
+def shared_choice(inner, test, n_scans):
+    """Return one pool's (folds, voxels) R, from its (fits, folds, voxels) scores."""
+    inner, test = np.array(inner), np.array(test)
+    chosen = np.empty(test.shape[1:])
+    for (fold, voxel), _ in np.ndenumerate(chosen):
+        own, common = inner[:, fold, voxel], inner[:, fold].mean(axis=1).argmax()
+        is_clear = own.max() > own[common] + 4.5 / np.sqrt(n_scans)
+        chosen[fold, voxel] = test[own.argmax() if is_clear else common, fold, voxel]
+    return chosen
+
+
 def assert_matches_brute_force(scores, designs, responses, alphas, criterion="r"):
     """Each chosen alpha is the best within rounding, and its R is the oracle's within 1e-5."""
     inner, test = brute_force_ridge(designs, responses, sorted(alphas), criterion)

@@ -34,27 +34,16 @@ def columns(runs, start, stop=None):
 def test_the_low_rank_update_equals_a_joint_fit(rng, n_features, criterion, device):
     both, responses = problem(rng, n_features=n_features, scale=0.5)
     nuisance, designs, alphas = columns(both, 0, 3), columns(both, 3), [3, 30, 3000]
-    alone, joint = Solver(Operators(designs, nuisance), alphas, criterion, device).score(responses)
-    plain = nested_ridge(designs, responses, alphas, criterion=criterion)
-    np.testing.assert_allclose(alone.fold_inner, plain.fold_inner, atol=1e-5)
+    solver = Solver(Operators(designs, nuisance), alphas, criterion, device)
+    table = solver.tabulate(responses, alphas)
 
     x, z = (np.square(np.vstack(centred(runs))).sum() for runs in (designs, nuisance))
-    fits = [
-        brute_force_ridge(
-            [
-                np.hstack([a, np.sqrt(ratio * x / z) * b])
-                for a, b in zip(designs, nuisance, strict=True)
-            ],
-            responses,
-            alphas,
-            criterion,
-        )
-        for ratio in (0, *BAND_RATIOS)
-    ]
-    inner, test = np.concatenate(fits, axis=1)
-    np.testing.assert_allclose(joint.fold_inner, inner.max(axis=0), rtol=1e-5, atol=1e-5)
-    errors = np.where(inner >= inner.max(axis=0) - 1e-6, np.abs(test - joint.fold_r), np.inf)
-    assert errors.min(axis=0).max() < 1e-5
+    for fit, ratio in enumerate((0, *BAND_RATIOS)):
+        weight = np.sqrt(ratio * x / z)
+        joined = [np.hstack([a, weight * b]) for a, b in zip(designs, nuisance, strict=True)]
+        inner, test = brute_force_ridge(joined, responses, alphas, criterion)
+        np.testing.assert_allclose(table.inner[:, fit], inner, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(table.test[:, fit], test, atol=1e-5)
 
 
 def test_only_what_the_nuisance_lacks_is_a_gain(rng):
@@ -68,20 +57,25 @@ def test_only_what_the_nuisance_lacks_is_a_gain(rng):
         return GainSolver(designs, groups, PAPER_ALPHAS, widen=True).score(responses).gain.mean()
 
     assert gain(extra) > 0.1
-    assert -0.01 < gain(noise) < 0
+    assert -0.001 < gain(noise) <= 0
     assert abs(gain(nuisance @ rng.standard_normal((5, 50)))) < 0.002
     assert abs(gain(nuisance[..., :1])) < 0.002
 
 
-def test_the_test_run_shapes_no_joint_choice(rng):
+@pytest.mark.parametrize("share_alpha", [True, False])
+def test_the_test_run_shapes_no_choice(rng, share_alpha):
     both, responses = problem(rng, n_voxels=60)
-    solver = Solver(Operators(columns(both, 3), columns(both, 0, 3)), [300, 1000], widen=True)
+    groups = [columns(both, 0, 1), columns(both, 1, 3)]
+    solver = GainSolver(columns(both, 3), groups, [300, 1000], widen=True, share_alpha=share_alpha)
     before = solver.score(responses)
-    responses[2] = 3 * rng.standard_normal(responses[2].shape)
-    for a, b in zip(before, solver.score(responses), strict=True):
-        np.testing.assert_allclose(a.fold_inner[2], b.fold_inner[2], atol=1e-5)
-        assert np.mean(a.fold_alpha[2] == b.fold_alpha[2]) > 0.98
-        assert (a.fold_alpha != b.fold_alpha).mean() > 0.1
+    # Every fit's test R changes its sign with the test run, so only the same choices do.
+    responses[2] = -responses[2]
+    after = solver.score(responses)
+    np.testing.assert_allclose(before.model.fold_inner[2], after.model.fold_inner[2], atol=1e-5)
+    np.testing.assert_array_equal(before.model.fold_alpha[2], after.model.fold_alpha[2])
+    np.testing.assert_allclose(before.baseline[2], -after.baseline[2], atol=1e-5)
+    np.testing.assert_allclose(before.gain[2], -after.gain[2], atol=1e-5)
+    assert (before.model.fold_alpha != after.model.fold_alpha).mean() > 0.1
 
 
 def test_banded_ridge_equals_himalaya(rng):

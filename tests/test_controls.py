@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 import pytest
 from builders import edit_study, make_tiny_model, write_study
+from oracles import shared_choice
 from scipy import signal, stats
 from sklearn.linear_model import Ridge
 from test_sweep import mlflow_runs, stamps, table
@@ -18,6 +19,7 @@ from lmfmri.encoding import banded_ridge, hrf_matrix, nested_ridge
 from lmfmri.encoding.bands import partition
 from lmfmri.errors import InputError
 from lmfmri.models.sources import load_model, resolve_model
+from lmfmri.stats.paired import estimate
 from lmfmri.store import Store
 from lmfmri.sweep import Controls, Design, Revisions, Sweep, design_grid
 
@@ -62,15 +64,9 @@ def test_a_planted_feature_gains_until_it_is_declared_a_nuisance(tmp_path, rng):
     assert min(noise.p_gain.min(), noise.p_score.min(), rate.p_gain.min()) > 0.05
     np.testing.assert_allclose(power.baseline_score, rate.baseline_score, atol=1e-6)
 
-    null = results[0].summaries["null"]
-    observed = {
-        name: draws[0] for name, draws in Store(tmp_path / "store").read_arrays(null).items()
-    }
-    assert observed == pytest.approx(
-        {"score": power.brain_score.mean(), "gain": power.gain.mean()}, abs=1e-4
-    )
     (metrics,) = [r.data.metrics for r in mlflow_runs(tmp_path) if r.info.run_name == models[0]]
-    interval = stats.ttest_1samp(power.gain, 0).confidence_interval()
+    interval = estimate(results[0].by_fold("gain"))[1:3]
+    assert metrics["joint_score"] == pytest.approx((power.baseline_score + power.gain).mean())
     assert (metrics["gain_low"], metrics["gain_high"]) == pytest.approx(interval)
 
     api.report(tmp_path, level=0.01)
@@ -93,16 +89,22 @@ def test_layers_and_partitions_equal_direct_fits(study, tiny_gpt2, tmp_path):
     api.score(study, [name, "random"], tmp_path, alphas=alphas, controls=controls)
     layers, (random,) = (layers_of(study, model, Design()) for model in (name, "random"))
     y = [np.hstack(run) for run in zip(*(responses_of(study, n) for n in (1, 2, 3)), strict=True)]
+
+    def chosen_by_subject(fits):
+        inner, test = np.array([(fit.fold_inner, fit.fold_r) for fit in fits]).swapaxes(0, 1)
+        pools = zip(np.dsplit(inner, 3), np.dsplit(test, 3), strict=True)
+        return np.hstack([shared_choice(*pool, n_scans=120) for pool in pools]).mean(axis=0)
+
     fits = [nested_ridge(layer, y, alphas) for layer in layers]
-    best = np.choose(np.argmax([fit.fold_inner for fit in fits], axis=0), [f.fold_r for f in fits])
-    expected = [fit.r.mean() for fit in fits] + [best.mean()]
+    expected = [fit.r.mean() for fit in fits] + [chosen_by_subject(fits).mean()]
     np.testing.assert_allclose(report_table(tmp_path, "layers").brain_score, expected, atol=1e-4)
     assert table(tmp_path)[["gain", "baseline_score", "p_score"]].isna().all(axis=None)
     assert (tmp_path / "figures/layers.png").is_file()
 
     spaces = [[np.hstack(run) for run in zip(*layers, strict=True)], random]
-    alone = [nested_ridge(space, y, alphas).r for space in spaces]
-    parts = partition(*alone, banded_ridge(spaces, y, alphas).r)
+    mixtures = banded_ridge(spaces, y, alphas).weights  # the first two are each model alone
+    fits = [banded_ridge(spaces, y, alphas, [weights]) for weights in mixtures]
+    parts = partition(fits[0].r, fits[1].r, chosen_by_subject(fits))
     found = report_table(tmp_path, "partitions").variance
     np.testing.assert_allclose(found, np.mean(list(parts.values()), axis=1), atol=1e-4)
 
@@ -110,7 +112,8 @@ def test_layers_and_partitions_equal_direct_fits(study, tiny_gpt2, tmp_path):
 def test_each_design_is_a_row_and_equals_a_direct_fit(study, tiny_gpt2, tmp_path):
     designs = design_grid(hrf=["glover", "fir"], trim=[0, 4])
     designs += [Design(pooling="last"), Design(context_tokens=8), Design(event="onset"), Design()]
-    sweep = Sweep(study=study, models=[str(tiny_gpt2)], designs=designs, controls={"shifts": 9})
+    settings = {"designs": designs, "controls": {"shifts": 9}, "alpha_choice": "voxel"}
+    sweep = Sweep(study=study, models=[str(tiny_gpt2)], **settings)
     results = api.run(sweep, tmp_path)
     assert len({result.brain_score for result in results}) == len(designs)
     for result in results:

@@ -10,7 +10,7 @@ from scipy import linalg, stats
 
 from lmfmri.erp import collapsed, effects
 from lmfmri.erp.collapsed import Scales
-from lmfmri.erp.data import GROUPINGS, make_data
+from lmfmri.erp.data import BLOCKS, GROUPINGS, make_data
 from lmfmri.erp.loo import estimate_loo, total_and_error
 from lmfmri.erp.psis import leave_one_out
 from lmfmri.erp.sampling import arviz, compiled_model, diagnose, draw_prior_scales, nutpie, sample
@@ -18,13 +18,28 @@ from lmfmri.errors import InputError
 
 # Participants, items and components. The first three eliminate cells, and the others participants.
 SHAPES = [(3, 8, 2), (1, 9, 3), (4, 9, 1), (9, 5, 2), (12, 4, 1)]
+FITS = [("paper", "a"), ("items", "a"), ("items", "within")]
 
 
 def small_design(shape, model, predictor="a", seed=0):
-    """Unbalanced, with a covariate."""
+    """Unbalanced, with a covariate. The predictor "within" differs between an item's rows."""
     trials, rng = simulate_trials(*shape, item_sd=1.5, seed=seed), np.random.default_rng(seed)
-    trials = replace(trials, covariates=trials.predictors[["b"]])
-    return make_data(trials.take(rng.random(len(trials.rows)) < 0.85), predictor, model)
+    kept = rng.random(len(trials.rows)) < 0.85
+    predictors = trials.predictors.assign(within=rng.standard_normal(len(kept)))
+    trials = replace(trials, predictors=predictors, covariates=trials.predictors[["b"]])
+    return replace(make_data(trials.take(kept), predictor, model), centre=0, unit=1)
+
+
+def covariance_of_cells(data, scales):
+    """What the cells' own terms add to the amplitudes' covariance."""
+    x, codes = np.column_stack([np.ones_like(data.predictor), data.predictor]), data.codes
+    cell = np.equal.outer(*[codes["item"]] * 2) & np.equal.outer(*[codes["component"]] * 2)
+    if not data.by_item or cell.sum() == len(x):
+        return 0 * cell
+    if np.equal.outer(*[data.predictor] * 2)[cell].all():
+        return scales.item_sd**2 * cell
+    a, b, r = (values[BLOCKS.index("cell")] for values in scales[:3])
+    return cell * (x @ [[a * a, r * a * b], [r * a * b, b * b]] @ x.T)
 
 
 def covariance_by_rows(data, scales):
@@ -32,16 +47,15 @@ def covariance_by_rows(data, scales):
     x, codes = np.column_stack([np.ones_like(data.predictor), data.predictor]), data.codes
     same = {name: each[:, None] == each for name, each in codes.items()}
     total = x @ np.diag([1, 0.25]) @ x.T + scales.sigma**2 * np.eye(len(x))
-    for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=True):
+    for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=False):
         if not same[name].all():
             total += same[name] * (x @ [[a * a, r * a * b], [r * a * b, b * b]] @ x.T)
     for values in data.covariates.values():
         total += same["component"] * np.outer(values, values) * data.amplitude.var()
-    cell = same["item"] & same["component"]
-    return total + (data.by_item and cell.sum() > len(x)) * scales.item_sd**2 * cell
+    return total + covariance_of_cells(data, scales)
 
 
-@pytest.mark.parametrize("predictor", ["a", "none"])
+@pytest.mark.parametrize("predictor", ["a", "none", "within"])
 @pytest.mark.parametrize("model", ["paper", "items"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_density_equals_that_of_all_rows(shape, model, predictor, rng):
@@ -54,38 +68,36 @@ def test_the_density_equals_that_of_all_rows(shape, model, predictor, rng):
         assert found == pytest.approx(expected, rel=1e-9)
 
 
-@pytest.mark.parametrize("model", ["paper", "items"])
+@pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_pymc_model_has_that_density_with_the_papers_priors_and_its_gradient(shape, model, rng):
-    data, (likelihood, function) = small_design(shape, model), compiled_model()
+def test_the_pymc_model_has_that_density_with_the_papers_priors_and_its_gradient(shape, fit, rng):
+    data, (likelihood, function) = small_design(shape, *fit), compiled_model()
     likelihood.sums = collapsed.summarise(data)
 
     def by_rows(free):
-        sd, r, sigma = np.log1p(np.exp(free[:7])), np.tanh(free[7:10] / 2), np.exp(free[10])
-        cov = covariance_by_rows(data, Scales(sd[:3], sd[3:6], r, sd[6], sigma))
+        sd, r, sigma = np.log1p(np.exp(free[:9])), np.tanh(free[9:13] / 2), np.exp(free[13])
+        cov = covariance_by_rows(data, Scales(sd[:4], sd[4:8], r, sd[8], sigma))
         prior = (
             -sd.sum() + np.log(0.75 * (1 - r**2)).sum() + stats.halfcauchy.logpdf(sigma, scale=20)
         )
         jacobian = np.log([*(1 - np.exp(-sd)), *(1 - r**2) / 2, sigma]).sum()
         return stats.multivariate_normal.logpdf(data.amplitude, cov=cov) + prior + jacobian
 
-    free = rng.normal(0.5, 0.7, 11)
+    free = rng.normal(0.5, 0.7, 14)
     value, gradient = function(free)
     assert value == pytest.approx(by_rows(free))
-    expected = [(by_rows(free + step) - by_rows(free - step)) / 2e-5 for step in 1e-5 * np.eye(11)]
+    expected = [(by_rows(free + step) - by_rows(free - step)) / 2e-5 for step in 1e-5 * np.eye(14)]
     np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["paper", "items"])
+@pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]])
-def test_coefficients_are_drawn_from_their_exact_conditional(shape, model, rng):
-    data = small_design(shape, model)
-    scales = Scales(
-        np.array([2, 1, 3.0]), np.array([3, 2, 1.0]), np.array([0.7, -0.5, 0]), 2.0, 3.0
-    )
+def test_coefficients_are_drawn_from_their_exact_conditional(shape, fit, rng):
+    data = small_design(shape, *fit)
+    scales = Scales.of(np.array([2, 1, 3, 1.5, 3, 2, 1, 2, 0.7, -0.5, 0, 0.4, 2, 3]))
     blocks = [
         np.kron([[a * a, r * a * b], [r * a * b, b * b]], np.eye(len(data.levels[name])))
-        for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=True)
+        for name, a, b, r in zip(GROUPINGS, *scales[:3], strict=False)
     ]
     prior, matrix = (
         linalg.block_diag(np.diag(data.fixed_sds**2), *blocks),
@@ -126,18 +138,31 @@ def test_the_posterior_equals_the_row_by_row_models(fitted):
 
 def test_intervals_have_their_nominal_coverage():
     """Data drawn from the prior make every interval exact. The noise is nearly known."""
-    rng, base, covered = np.random.default_rng(0), small_design((5, 12, 3), "items"), []
-    for _ in range(50):
-        scales, truth = effects.draw_prior(replace(base, covariates={}), rng)
-        data = replace(base, covariates={})
-        cells = data.cells() @ rng.normal(0, scales.item_sd, data.cells().shape[1])
+    rng, covered = np.random.default_rng(0), []
+    for predictor in ["a", "within"] * 12:
+        data = replace(small_design((5, 12, 3), "items", predictor), covariates={})
+        scales, truth = effects.draw_prior(data, rng)
+        cells = data.cells() @ effects.draw_cells(data, scales, rng)
         amplitude = data.matrix() @ truth + cells + rng.normal(0, 2, len(cells))
         drawn = sample(replace(data, amplitude=amplitude), chains=1, draws=200).coefficients
-        found, true = (
-            effects.slopes(data, each)["component_slope"] for each in (drawn, truth[None])
-        )
-        covered.append(np.abs((found < true).mean(axis=0) - 0.5) < np.array([[0.25], [0.45]]))
+        covered.append(np.abs((drawn < truth).mean(axis=0) - 0.5) < np.array([[0.25], [0.45]]))
     assert np.mean(covered, axis=(0, 2)) == pytest.approx([0.5, 0.9], abs=0.08)
+
+
+def test_a_fit_follows_the_amplitudes_unit():
+    trials = simulate_trials(6, 40, 1, item_sd=1.5)
+    in_volts = replace(
+        trials, rows=trials.rows.assign(amplitude=1e-6 * trials.rows.amplitude + 3e-4)
+    )
+    first, second = (
+        sample(make_data(each, "a", "items"), chains=1, draws=400).trace.posterior
+        for each in (trials, in_volts)
+    )
+    for name in ("slope", "sigma", "item_sd"):
+        a, b = first[name].to_numpy(), 1e6 * second[name].to_numpy()
+        assert abs(a.mean() - b.mean()) < 0.3 * a.std()
+        assert b.std() == pytest.approx(a.std(), rel=0.25)
+    assert float(second["intercept"].mean()) == pytest.approx(3e-4, abs=2e-6)
 
 
 def test_loo_by_row_equals_arviz():
@@ -157,23 +182,29 @@ def test_loo_by_row_equals_arviz():
     assert found.item_elpd.sum() == pytest.approx(expected.elpd)
 
 
-def test_loo_by_item_equals_arviz_on_each_items_joint_density(fitted):
-    data, posterior = fitted
-    scales, joint = posterior.scales, []
+@pytest.mark.parametrize("predictor", ["a", "within"])
+def test_loo_by_item_and_by_cell_equal_arviz_on_their_joint_densities(predictor):
+    data = small_design((6, 14, 3), "items", predictor)
+    posterior = sample(data, chains=1, draws=400)
     residuals = data.amplitude - posterior.coefficients @ data.matrix().T
-    for own in (data.codes["item"] == item for item in range(len(data.levels["item"]))):
-        same = data.codes["component"][own, None] == data.codes["component"][own]
-        cov = np.multiply.outer(scales.item_sd**2, same) + np.multiply.outer(
-            scales.sigma**2, np.eye(len(same))
-        )
-        quadratic = (residuals[:, own] * np.linalg.solve(cov, residuals[:, own, None])[..., 0]).sum(
-            axis=1
-        )
-        joint.append(-(quadratic + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
-    weights, k = array_stats.psislw(np.array(joint), arviz_efficiency(0.8, 4000))
-    found = estimate_loo(data, scales, posterior.coefficients, 0.8)
-    np.testing.assert_allclose(found.elpd, np.log(np.exp(weights + joint).sum(axis=1)), rtol=1e-9)
-    np.testing.assert_allclose(found.k, k, atol=1e-7)
+    draws = [Scales(*values) for values in zip(*posterior.scales, strict=True)]
+    noise = np.eye(len(data.amplitude))
+    whole = np.array([covariance_of_cells(data, each) + each.sigma**2 * noise for each in draws])
+
+    def by_arviz(groups):
+        joint = []
+        for own in np.unique(groups)[:, None] == groups:
+            cov, left = whole[:, own][:, :, own], residuals[:, own]
+            quadratic = (left * np.linalg.solve(cov, left[..., None])[..., 0]).sum(axis=1)
+            joint.append(-(quadratic + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2)
+        weights, k = array_stats.psislw(np.array(joint), arviz_efficiency(0.8, 400))
+        return np.log(np.exp(weights + joint).sum(axis=1)), k
+
+    found = estimate_loo(data, posterior.scales, posterior.coefficients, 0.8)
+    item, component = data.codes["item"], data.codes["component"]
+    np.testing.assert_allclose([found.elpd, found.k], by_arviz(item), atol=1e-7)
+    by_cell = [found.cell_elpd.ravel(), found.cell_k.ravel()]
+    np.testing.assert_allclose(by_cell, by_arviz(3 * item + component), atol=1e-7)
 
 
 def test_a_point_without_a_tail_keeps_its_density():

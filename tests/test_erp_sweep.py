@@ -65,7 +65,8 @@ def test_a_sweep_without_a_study_resumes_from_the_store(books, tiny_bert, tmp_pa
     sweep = Sweep(erp=erp, corpus=corpus, models=["ngram:2", str(tiny_bert), "random"])
     api.run(sweep, out := tmp_path / "out")
     runs = {run.info.run_name: run for run in open_client(local_uri(out)).search_runs(["1"])}
-    assert set(runs) == {"<b>true</b>", "ngram:2", "none"}
+    assert set(runs) == {"<b>true</b>", "ngram:2", "none", str(tiny_bert)}
+    assert "elpd_loo" not in runs[str(tiny_bert)].data.metrics  # it has no surprisal
     assert {"perplexity", "elpd_loo", "effect_N400"} <= set(runs["ngram:2"].data.metrics)
     page = BeautifulSoup((out / "report.html").read_text(), "html.parser")
     assert "<b>true</b>" in page.text

@@ -9,6 +9,8 @@ import pytest
 from scipy.io import savemat
 
 from lmfmri import api
+from lmfmri.erp.comparison import plan_trials
+from lmfmri.erp.settings import Erp
 from lmfmri.erp.trials.file import COMPONENTS, TrialFile
 from lmfmri.erp.trials.selection import load_trials
 from lmfmri.erp.trials.simulate import simulate_trials
@@ -168,7 +170,6 @@ def test_every_exclusion_is_counted_once(wide, tmp_path):
         (lambda t: t.drop(columns="true_surprisal"), "columns true_surprisal. Its headings"),
         (lambda t: t.rename(columns={"participant": "who"}), "no column named participant"),
         (lambda t: t.assign(position=t.position - 1), "count from 1"),
-        (lambda t: t.assign(N400=t.N400 / 1e6, P600=t.P600 / 1e6), "microvolts"),
         (lambda t: t.assign(true_surprisal=1), "same value in every trial"),
         (lambda t: t.assign(N400=t.true_surprisal, P600=np.nan), "the amplitude itself"),
         (lambda t: t.assign(N400="high"), "line 2: N400 is 'high'"),
@@ -187,6 +188,14 @@ def test_refusals(wide, tmp_path, change, message):
     change(wide).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match=message):
         load(tmp_path / "t.csv", predictors=["true_surprisal"])
+
+
+def test_the_papers_priors_refuse_amplitudes_that_are_not_microvolts(wide, tmp_path):
+    wide.assign(N400=wide.N400 / 1e6, P600=wide.P600 / 1e6).to_csv(path := tmp_path / "t.csv")
+    erp = Erp(trials=path, predictors=["true_surprisal"], models=["items"])
+    assert plan_trials(erp, []).rows.amplitude.std() < 1e-4
+    with pytest.raises(InputError, match="microvolts"):
+        plan_trials(erp.model_copy(update={"models": ("paper",)}), [])
 
 
 def test_the_real_averaged_table_gives_its_words_by_position_or_by_context(real_data):

@@ -21,6 +21,7 @@ from lmfmri.tracking.database import local_uri, open_client, open_database
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
+BY_SEEDS = ["low", "high", "p", "gain_low", "gain_high", "gain_p"]
 PLAIN = {"gain": False, "shifts": 0}
 NOTE = {"mlflow.note.content": "Use this one.", "keep": "yes"}
 
@@ -90,7 +91,9 @@ def test_a_later_run_adds_to_the_scores_contrasts_partitions_and_notes(copy):
         [results["word-rate"].mean("gain"), results["word-rate"].p_values["p_score"]]
     ).all()
     for name, expected in before.items():
-        pandas.testing.assert_frame_equal(table(out, f"tables/{name}"), expected)
+        # A third seed changes the seeds' spread, which the contrasts' intervals allow for.
+        same = expected.columns.difference(BY_SEEDS if name == "contrasts" else [])
+        pandas.testing.assert_frame_equal(table(out, f"tables/{name}")[same], expected[same])
     assert not {"earlier", "kept"} & {path.name for path in out.iterdir()}
     listed = runs(out)
     assert set(listed) == {"favourite", "random", "random#1", "random#2"}

@@ -3,55 +3,69 @@ import pytest
 from scipy import signal, stats
 
 from lmfmri.encoding import nested_ridge
-from lmfmri.encoding.nulls import autocorrelation, block_permuted, shifted
-from lmfmri.stats.nulls import false_discovery, gain_p, pooled_p, shift_p
+from lmfmri.encoding.nulls import (
+    ALPHAS,
+    autocorrelation,
+    block_permuted,
+    draw_lags,
+    shift_null,
+    shifted_products,
+)
+from lmfmri.stats.nulls import false_discovery, pooled_p, shift_p
 
 
 def smooth_noise(rng, shape, memory):
     return signal.lfilter([1], [1, -memory], rng.standard_normal(shape), axis=-2)
 
 
-def test_shifting_the_response_equals_shifting_the_stimulus(rng):
-    designs, responses = rng.standard_normal((3, 30, 8)), rng.standard_normal((3, 30, 4))
-    moved = [run.reshape(30, 3, 4) for run in shifted(responses, range(3))]
-    centred = responses - responses.mean(axis=1, keepdims=True)
-    np.testing.assert_allclose([run[:, 0] for run in moved], centred, atol=1e-6)
-    lags = [
-        np.abs(y - run[0, 2]).sum(axis=1).argmin() for y, run in zip(centred, moved, strict=True)
-    ]
-    rolled = [np.roll(x, lag, axis=0) for x, lag in zip(designs, lags, strict=True)]
-    found = nested_ridge(designs, [run[:, 2] for run in moved]).r
-    np.testing.assert_allclose(found, nested_ridge(rolled, responses).r, atol=1e-5)
-    assert np.array_equal(shifted(responses, range(2, 3))[1], moved[1][:, 2])
+def gram_of(responses):
+    y = np.vstack(responses)
+    return y @ y.T
 
 
-def test_what_the_nuisance_explains_is_not_shifted(rng):
-    nuisance = rng.standard_normal((3, 30, 2))
-    nuisance -= nuisance.mean(axis=1, keepdims=True)
-    responses = nuisance @ rng.standard_normal((2, 4))
+@pytest.mark.parametrize("n_features", [3, 90])
+def test_all_shifts_at_once_equal_refits_of_shifted_responses(rng, n_features):
+    sizes, folds = [20, 17, 23], [slice(0, 20), slice(20, 37), slice(37, 60)]
+    x, y = rng.standard_normal((60, n_features)), rng.standard_normal((60, 4))
+    lags = draw_lags(sizes, 5)
+    expected = np.zeros((len(ALPHAS), len(lags)))
+    for (row, draw), _ in np.ndenumerate(expected):
+        moved = np.vstack([np.roll(y[f], -n, 0) for f, n in zip(folds, lags[draw], strict=True)])
+        penalty = ALPHAS[row] * np.linalg.norm(x, 2) ** 2 * np.eye(n_features)
+        for fold in folds:
+            a, b = np.delete(x, fold, axis=0), np.delete(moved, fold, axis=0)
+            prediction = x[fold] @ np.linalg.solve(a.T @ a + penalty, a.T @ b)
+            expected[row, draw] += (prediction * moved[fold]).sum()
+    assert not lags[0].any()
+    np.testing.assert_allclose(shifted_products(x, y @ y.T, folds, lags), expected, atol=1e-7)
+
+
+def test_a_gain_needs_more_than_the_nuisance_explains(rng):
+    nuisance, extra = smooth_noise(rng, (2, 4, 60, 2), 0.5)
+    designs, lags = np.dstack([nuisance, extra]), draw_lags([60] * 4, 199)
+    noise = smooth_noise(rng, (4, 60, 30), 0.5)
+    explained = noise + nuisance @ rng.standard_normal((2, 30))
+    assert shift_p(shift_null(designs, gram_of(explained), lags)) == 1 / 200
+    with_nuisance = shift_null(designs, gram_of(explained), lags, nuisance)
     np.testing.assert_allclose(
-        shifted(responses, range(5), nuisance), np.tile(responses, 5), atol=1e-6
+        with_nuisance, shift_null(designs, gram_of(noise), lags, nuisance), atol=1e-6
     )
+    more = explained + 0.3 * extra @ rng.standard_normal((2, 30))
+    assert shift_p(shift_null(designs, gram_of(more), lags, nuisance)) == 1 / 200
+    assert shift_p(shift_null(nuisance, gram_of(more), lags, nuisance)) == 1
 
 
 def test_shifts_hold_their_level_where_a_t_test_over_subjects_does_not(rng):
-    responses = smooth_noise(rng, (4, 50, 1), 0.6) + smooth_noise(rng, (4, 50, 20), 0.6)
-    moved, ours, naive = shifted(responses, range(20)), [], []
-    for _ in range(300):
-        r = nested_ridge(smooth_noise(rng, (4, 50, 1), 0.6), moved, [1]).r.reshape(20, 20)
-        ours.append(shift_p(r.mean(axis=1)))
-        naive.append(stats.ttest_1samp(r[0], 0, alternative="greater").pvalue)
-    assert 0.02 < np.mean(np.array(ours) <= 0.05) < 0.09
+    lags, ours, naive = draw_lags([50] * 4, 19), [], []
+    for _ in range(1000):
+        responses = smooth_noise(rng, (4, 50, 1), 0.6) + smooth_noise(rng, (4, 50, 20), 0.6)
+        designs = smooth_noise(rng, (4, 50, 1), 0.6)
+        ours.append(shift_p(shift_null(designs, gram_of(responses), lags)))
+        if len(naive) < 200:
+            r = nested_ridge(designs, responses, [1]).r
+            naive.append(stats.ttest_1samp(r, 0, alternative="greater").pvalue)
+    assert 0.03 < np.mean(np.array(ours) <= 0.05) < 0.07
     assert np.mean(np.array(naive) <= 0.05) > 0.15
-
-
-def test_a_gain_is_tested_against_zero_or_a_higher_null():
-    spread = np.linspace(-0.009, 0.009, 19)
-    assert shift_p(np.r_[-0.001, spread - 0.02]) == 1 / 20
-    assert gain_p(np.r_[-0.001, spread - 0.02]) == 12 / 20
-    assert gain_p(np.r_[0.01, spread - 0.02]) == 1 / 20
-    assert gain_p(np.r_[0.01, spread + 0.02]) == 1
-    assert np.isnan(gain_p(np.r_[np.nan, spread]))
 
 
 def test_blocks_stay_whole_and_each_voxel_has_its_own_order(rng):

@@ -22,6 +22,8 @@ from lmfmri.tracking.database import local_uri, open_client
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
 RESULTS = Path("results")
+# The gain and the null are made in another way now, so these kinds of entry have new keys.
+RESCORED = ("shard/", "null/", "sample/", "summary/")
 
 
 @pytest.fixture
@@ -49,11 +51,18 @@ def tables():
 
 
 def as_in_that_release(script):
-    """Load a sweep, with the raw positions that were then the only ones."""
+    """Load a sweep, with the raw positions and the alpha per voxel that were then the only ones."""
     sweep = load_sweep(Path(script))
-    return sweep.changed(
-        designs=[each.model_copy(update={"positions": "raw"}) for each in sweep.designs]
+    designs = [each.model_copy(update={"positions": "raw"}) for each in sweep.designs]
+    return sweep.changed(designs=designs, alpha_choice="voxel")
+
+
+def assert_scores_hold(found, expected, tolerance):
+    columns = ["model", "subject", "brain_score", "noise_ceiling"]
+    found, expected = (
+        each[columns].sort_values(columns[:2], ignore_index=True) for each in (found, expected)
     )
+    pandas.testing.assert_frame_equal(found, expected, rtol=0, atol=tolerance)
 
 
 def assert_tables_hold(before):
@@ -90,23 +99,21 @@ def test_its_sweep_trains_nothing_again_and_keeps_its_scores(lab):
     api.run("brains.py", RESULTS)
     assert entries.items() <= computed(RESULTS).items()
     kinds = {name.partition("/")[0] for name in computed(RESULTS).keys() - entries}
-    assert kinds == {"design", "loss", "shard", "null", "summary", "earlier"}
+    assert kinds == {"design", "loss", "shard", "sample", "null", "summary", "earlier"}
     earlier = pandas.read_parquet(RESULTS / "earlier/1/scores.parquet")
     pandas.testing.assert_series_equal(earlier.brain_score, before.brain_score)
 
 
-def test_its_sweeps_compute_only_the_published_transformer_again(lab):
-    before, entries = tables(), computed(RESULTS)
+def test_with_its_settings_its_features_and_brain_scores_are_the_same(lab):
+    before, entries = pandas.read_parquet(RESULTS / "scores.parquet"), computed(RESULTS)
     assert api.clean(RESULTS, confirm=True, earlier=True, trained=True) == 0
     results = api.run(as_in_that_release("brains.py"), RESULTS)
-    api.run("erps.py", RESULTS)
     assert entries.items() <= computed(RESULTS).items()
-    new = {key_of_file(name) for name in computed(RESULTS).keys() - entries}
-    new -= {result.summaries["folds"] for result in results}  # read from the stored shards
-    users = {result.model.split()[0] for result in results if new.intersection(result.uses)}
-    assert users == {"published"}
-    assert not [key for key in new if key.startswith(("checkpoint", "subject", "erp"))]
-    assert_tables_hold(before)
+    new = [name for name in computed(RESULTS).keys() - entries if not name.startswith(RESCORED)]
+    keys = set(map(key_of_file, new))
+    assert {r.model.split()[0] for r in results if keys.intersection(r.uses)} == {"published"}
+    assert not [name for name in new if name.startswith(("checkpoint", "subject", "erp"))]
+    assert_scores_hold(pandas.read_parquet(RESULTS / "scores.parquet"), before, 1e-5)
     assert listed_runs()["1", "favourite"].data.tags["mlflow.note.content"] == "Use this one."
     page = (RESULTS / "report.html").read_text()
     assert "“bert”, “gpt2” read at most 8 tokens. “published” read at most 16 tokens." in page
@@ -132,7 +139,7 @@ def test_its_checkpoints_load_and_score_as_they_did(lab):
     stored = scores[scores.model.str.contains("spm")].groupby("checkpoint").brain_score.mean()
     expected = {path[path.index("results/") :]: score for path, score in stored.items()}
     settings = {"controls": {"gain": False, "shifts": 0}, "designs": [{"positions": "raw"}]}
-    results = api.score("study", list(expected), "again", **settings)
+    results = api.score("study", list(expected), "again", alpha_choice="voxel", **settings)
     assert len(expected) == 5
     assert {r.model: r.brain_score for r in results} == pytest.approx(expected, abs=1e-4)
 
@@ -143,9 +150,11 @@ def test_a_study_of_volumes_has_its_keys_and_scores(lab):
     keys = {key for key in computed(Path("out")) if not re.match(r"\w+/[0-9a-f]{32}-", key)}
     pinned = set(Path("volume_keys.txt").read_text().split())
     (published,) = (result for result in results if "published" in result.model)
-    keys -= {result.summaries["folds"] for result in results}
+    keys, pinned = (
+        {key for key in each if not key.startswith(RESCORED)} for each in (keys, pinned)
+    )
     assert len(keys) == len(pinned)
     assert {key_of_file(name) for name in keys - pinned} <= set(published.uses)
-    found, expected = map(pandas.read_parquet, ["out/scores.parquet", "volume_scores.parquet"])
-    columns = ["model", "subject", "brain_score", "gain", "noise_ceiling"]
-    pandas.testing.assert_frame_equal(found[columns], expected[columns], rtol=0, atol=1e-3)
+    assert_scores_hold(
+        *map(pandas.read_parquet, ["out/scores.parquet", "volume_scores.parquet"]), 1e-3
+    )

@@ -21,6 +21,7 @@ from lmfmri.errors import InputError
 from lmfmri.report.figures.surface import covers_cortex, draw_cortex
 from lmfmri.results.contrasts import comparable_group, find_contrasts
 from lmfmri.results.records import Result
+from lmfmri.stats.paired import estimate
 from lmfmri.store import Store
 from lmfmri.sweep import Statistics
 
@@ -60,13 +61,14 @@ def test_voxel_sets(tmp_path):
     assert (score("srm25-all-runs")[1][0] != before["srm25-all-runs"][1][0]).any()
 
 
-def test_a_region_level_study_has_the_ceiling_of_the_other_subjects_mean(study, tmp_path):
+def test_a_region_level_study_has_the_ceiling_of_the_other_subjects_mean(tmp_path):
+    study = write_study(tmp_path / "study", n_subjects=8, n_channels=2)
     (result,) = api.score(study, "word-rate", tmp_path)
     expected = []
     for run in (1, 2, 3):
         own, *others = (
             stats.zscore(signal.detrend(np.load(study.parent / f"s{s}_run{run}.npy"), axis=0))
-            for s in (1, 2, 3)
+            for s in range(1, 9)
         )
         expected.append(correlate(own, sum(others)))
     scores = table(tmp_path / "scores.parquet")
@@ -78,6 +80,15 @@ def test_a_region_level_study_has_the_ceiling_of_the_other_subjects_mean(study, 
     regions = table(tmp_path / "tables/regions.parquet")
     assert regions.mean_r.mean() == pytest.approx(result.brain_score, abs=1e-6)
     assert regions.low[0] > 0.5 > regions.mean_r[1:].abs().max()
+
+
+def test_a_ceiling_of_noise_gives_no_share(tmp_path, rng):
+    study = write_study(tmp_path / "study", n_subjects=4)
+    for file in study.parent.glob("s[234]_run*.npy"):
+        np.save(file, rng.standard_normal((40, 5)))
+    results = api.score(study, "word-rate", tmp_path, controls={"shifts": 0, "gain": False})
+    assert results.scores.share_of_ceiling.isna().all()
+    assert "is too uncertain to divide by" in (tmp_path / "report.html").read_text()
 
 
 def test_names_stay_text_and_the_views_come_back_from_the_store_alone(tiny_gpt2, tmp_path):
@@ -95,13 +106,14 @@ def test_names_stay_text_and_the_views_come_back_from_the_store_alone(tiny_gpt2,
             tr=2,
         )
     edit_study(study, bold="s{subject}_run{run}_hemi-L.func.gii")
-    api.score(
+    results = api.score(
         study, [model, "word-rate"], out, statistics=Statistics(contrasts=[("word-rate", model)])
     )
 
     scores = table(out / "scores.parquet")
-    by_model = scores.pivot(index="subject", columns="model", values="brain_score")
-    paired = stats.ttest_rel(by_model["word-rate"], by_model[model]).confidence_interval()
+    paired = estimate(
+        results["word-rate"].by_fold("brain_score") - results[model].by_fold("brain_score")
+    )
     (row,) = table(out / "tables/contrasts.parquet").itertuples()
     assert (row.low, row.high, row.voxel_set) == (
         pytest.approx(paired.low),

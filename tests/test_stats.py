@@ -9,7 +9,7 @@ from nilearn.masking import apply_mask
 from scipy import stats
 
 from lmfmri.data.space import Space
-from lmfmri.stats.group import Statistics, group_test, interval, overlap, smooth, top_share
+from lmfmri.stats.group import Statistics, group_test, overlap, smooth, story_variance, top_share
 
 GRID = Space("volume", (8, 9, 7), np.diag([4.0, 4, 3, 1]))
 CHANNELS = np.flatnonzero(np.arange(GRID.size) % 8 > 1)
@@ -75,7 +75,7 @@ def test_family_wise_error_on_null_data_is_nominal(rng, correction, two_sided):
     rate = np.mean(
         [group_test(maps, settings, two_sided=two_sided).significant.any() for maps in nulls]
     )
-    assert abs(rate - 0.1) < 3 * np.sqrt(0.1 * 0.9 / n)
+    assert abs(rate - 0.05) < 3 * np.sqrt(0.05 * 0.95 / n)
 
 
 @pytest.mark.parametrize("correction", CORRECTIONS)
@@ -95,11 +95,15 @@ def test_identical_models_differ_nowhere():
     assert not group_test(np.zeros((8, 5)), Statistics(), two_sided=True).significant.any()
 
 
-def test_intervals(rng):
-    values = rng.standard_normal(9)
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert interval([*values, np.nan]) == pytest.approx((values.mean(), *expected))
-    np.testing.assert_equal(interval([0.5]), (0.5, np.nan, np.nan))
+def test_a_map_holds_its_level_against_luck_that_subjects_share(rng):
+    strength, ours, over_subjects = np.linspace(0, 2, 300), [], []
+    for _ in range(200):
+        by_fold = strength * rng.standard_normal((6, 300)) + rng.standard_normal((12, 6, 300))
+        maps, story = by_fold.mean(axis=1), story_variance(by_fold.mean(axis=0), strength)
+        ours.append(group_test(maps, Statistics(), two_sided=True, story=story).significant.any())
+        over_subjects.append(group_test(maps, Statistics(), two_sided=True).significant.any())
+    assert np.mean(ours) <= 0.05 < 0.9 < np.mean(over_subjects)
+    assert group_test(maps + 3, Statistics(), two_sided=True, story=story).significant[:100].all()
 
 
 def test_top_shares_and_overlap():

@@ -130,8 +130,11 @@ def test_a_stored_sweep_of_this_format_still_opens_and_resumes(tmp_path):
     assert set(api.status(tmp_path).values()) == {"done"}
 
     def computed():
-        kinds = ("design", "sample", "shard", "subject", "null")
-        return {file for kind in kinds for file in (tmp_path / "store" / kind).rglob("*")}
+        return {
+            file
+            for kind in ("design", "subject")
+            for file in (tmp_path / "store" / kind).rglob("*")
+        }
 
     before = computed()
     (result,) = api.score(tmp_path / "study/study.yaml", "word-rate", tmp_path)

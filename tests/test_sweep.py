@@ -67,7 +67,8 @@ def test_a_run_cut_into_trimmed_blocks_equals_a_brute_force_fit(tmp_path):
     (x,) = design.matrices(run, 2, read_layers(RandomEmbeddings(), run, design.context))
     y = stats.zscore(signal.detrend(np.load(study.parent / "s1_run1.npy"), axis=0), ddof=1)
     blocks = [slice(max(start, 4), start + 25) for start in range(0, 180, 30)]
-    expected = brute_force_ridge([x[at] for at in blocks], [y[at] for at in blocks], [1, 100])[1]
+    inner, test = brute_force_ridge([x[at] for at in blocks], [y[at] for at in blocks], [1, 100])
+    expected = np.choose(inner.argmax(axis=0), test)
     np.testing.assert_allclose(results.table("folds").brain_score, expected.mean(axis=1), atol=1e-5)
     np.testing.assert_allclose(results.map("random", "1"), expected.mean(axis=0), atol=1e-5)
 

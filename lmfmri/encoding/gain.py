@@ -1,15 +1,16 @@
 """A model's score, and what it adds to nuisance regressors, from one pass over the voxels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import Criterion
+from lmfmri.encoding.choice import CLEARLY, SLIGHTLY, Fits, Pools
 from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, Operators
-from lmfmri.encoding.scores import RidgeScores, choose
+from lmfmri.encoding.scores import RidgeScores
 from lmfmri.encoding.solver import Solver
 from lmfmri.encoding.spectrum import centre
 
@@ -19,8 +20,10 @@ _NUISANCE_ALPHAS = np.logspace(-2, 1, 4)
 
 @dataclass(frozen=True)
 class Controlled:
-    """`baseline` is the (runs, voxels) test R of the nuisance alone, and `gain` the joint fit's
-    less that. Both are None without nuisance regressors."""
+    """A model's scores and, if there are nuisance regressors, two more (runs, voxels) arrays.
+
+    `baseline` is the test R of the nuisance alone, and `gain` is the joint fit's less that.
+    """
 
     model: RidgeScores
     baseline: Array | None = None
@@ -28,10 +31,11 @@ class Controlled:
 
 
 class GainSolver:
-    """The inner folds choose among the nuisance alone, the model alone and their mixtures.
+    """Scores a model, the nuisance alone, and the best of those two and their mixtures.
 
     `nuisance` has no group of regressors or several, each with one array per run. The first group
-    also has a band of its own in the baseline, so that idle regressors cannot make that weak.
+    alone is the baseline unless the rest clearly add to it, so idle ones cannot make that weak.
+    Those choices are shared within pools of voxels, and with `share_alpha` so is the model's alpha.
     """
 
     def __init__(
@@ -42,29 +46,73 @@ class GainSolver:
         criterion: Criterion = "r",
         *,
         widen: bool = False,
+        share_alpha: bool = True,
+        device: str = "auto",
         memory_gb: float = DEFAULT_MEMORY_GB,
     ) -> None:
+        self._criterion, self._share_alpha = criterion, share_alpha
         groups = [_standardise(group) for group in nuisance]
         self.nuisance = [np.hstack(run) for run in zip(*groups, strict=True)] or None
         operators = Operators(designs, self.nuisance, memory_gb=memory_gb)
-        self._model, self._baseline = Solver(operators, alphas, criterion, widen=widen), None
+        self._model, self._baseline = (
+            Solver(operators, alphas, criterion, device, widen=widen),
+            None,
+        )
         self.wants_batches = self._model.wants_batches
         if self.nuisance is not None:
             penalties = sum(operators.n_scans) * _NUISANCE_ALPHAS
             alone = Operators(groups[0], self.nuisance, memory_gb=memory_gb)
-            self._baseline = Solver(alone, penalties, criterion)
+            self._baseline = Solver(alone, penalties, criterion, device)
 
-    def plain(self, responses: Sequence[Array]) -> RidgeScores:
-        """Score the model alone."""
-        return self._model.score(responses, joint=False)[0]
-
-    def score(self, responses: Sequence[Array]) -> Controlled:
-        model, *joint = self._model.score(responses)
+    def score(self, responses: Sequence[Array], sizes: Sequence[int] | None = None) -> Controlled:
+        """`sizes` are those of the pools of consecutive voxels. By default all are one."""
+        pools = self._pools(responses, sizes)
+        model, table = self._score_model(responses, pools, joint=True)
         if self._baseline is None:
             return Controlled(model)
-        _, baseline = self._baseline.score(responses)
-        _, best = choose((fit.fold_inner, fit.fold_r) for fit in (baseline, *joint))
-        return Controlled(model, baseline.fold_r, best - baseline.fold_r)
+        own = self._baseline.tabulate(responses, self._baseline.alphas[::-1].tolist())
+        baseline = pools.choose(_flatten(own, np.s_[:]), favour=CLEARLY)
+        alone, mixed = (pools.choose(_flatten(table, fits)) for fits in (np.s_[:1], np.s_[1:]))
+        with_model = pools.choose(Fits.stack([alone, mixed]), favour=SLIGHTLY)
+        # The model's inner score is the best of more fits, so luck flatters it more.
+        joint = pools.choose(Fits.stack([baseline, with_model]), favour=SLIGHTLY)
+        return Controlled(model, baseline.test, joint.test - baseline.test)
+
+    def null_scorer(self, real: Sequence[Array]) -> Callable[[Sequence[Array]], Array]:
+        """Return what gives the R of spoilt copies of one pool's `real` responses.
+
+        A voxel hardly moves a shared alpha, so the copies keep the one that the real pool chose.
+        """
+        if not self._share_alpha:
+            return lambda copies: self._model.score(copies).r
+        model, _ = self._score_model(real, self._pools(real, None), joint=False)
+        usual = np.quantile(np.nan_to_num(model.fold_alpha, nan=1), 0.5, axis=1, method="lower")
+        alphas, of_fold = np.unique(usual, return_inverse=True)
+
+        def score(copies: Sequence[Array]) -> Array:
+            test = self._model.tabulate(copies, alphas.tolist(), joint=False).test
+            return np.asarray(test[of_fold, 0, np.arange(len(usual))].mean(axis=0))
+
+        return score
+
+    def _pools(self, responses: Sequence[Array], sizes: Sequence[int] | None) -> Pools:
+        return Pools(sizes or [responses[0].shape[1]], sum(map(len, responses)), self._criterion)
+
+    def _score_model(
+        self, responses: Sequence[Array], pools: Pools, *, joint: bool
+    ) -> tuple[RidgeScores, Fits]:
+        if not self._share_alpha:
+            pools = replace(pools, sizes=[1] * sum(pools.sizes))
+        alphas, table = self._model.tabulate_widening(responses, pools, joint=joint)
+        alone = _flatten(table, np.s_[:1])
+        inner, test = alone.take(chosen := pools.best(alone.inner))
+        alpha = np.where(np.isnan(inner), np.nan, alphas[chosen])
+        return RidgeScores(test, alpha, inner, self._model.alphas), table
+
+
+def _flatten(table: Fits, fits: slice) -> Fits:
+    """Make each alpha of these fits a candidate of its own."""
+    return Fits(*(each[:, fits].reshape(-1, *each.shape[2:]) for each in table))
 
 
 def _standardise(runs: Sequence[Array]) -> list[Array]:

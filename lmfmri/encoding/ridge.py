@@ -50,9 +50,9 @@ def nested_ridge(
     check_alphas(alphas)
     operators = Operators(designs, memory_gb=memory_gb)
     solver = partial(Solver, operators, alphas, criterion, device, widen=widen)
-    (scores,), uneven = solver().score_and_flag(runs)
+    scores, uneven = solver().score_and_flag(runs)
     if uneven.any():
-        (redone,) = solver(exact=True).score([run[:, uneven] for run in runs])
+        redone = solver(exact=True).score([run[:, uneven] for run in runs])
         for name in ("fold_r", "fold_alpha", "fold_inner"):
             getattr(scores, name)[:, uneven] = getattr(redone, name)
     return scores

@@ -1,11 +1,13 @@
 """Takes voxels through the alphas in blocks, within a memory budget, and keeps each one's best."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
+from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -13,8 +15,9 @@ from torch import Tensor
 from lmfmri.arrays import Array, Mask
 from lmfmri.compute import on_each_core, resolve_device
 from lmfmri.encoding.alphas import BAND_RATIOS, Criterion, beyond, check_alphas, responsive_r, slide
+from lmfmri.encoding.choice import Fits, Pools, first_best
 from lmfmri.encoding.operators import Operators, TooSmallError
-from lmfmri.encoding.products import CPU_BLOCK, Folds, Reader, to_tensor
+from lmfmri.encoding.products import CPU_BLOCK, Block, Folds, Reader, to_tensor
 from lmfmri.encoding.scores import TIE, RidgeScores
 from lmfmri.errors import InputError
 
@@ -62,35 +65,104 @@ class Solver:
         """Each call rebuilds operators that do not fit, and a GPU idles between small products."""
         return not self.resident or self._device.type != "cpu"
 
-    def score(self, responses: Sequence[Array], *, joint: bool = True) -> list[RidgeScores]:
-        """Score one (scans, voxels) array per run, all on one scale as after z-scoring.
+    def score(self, responses: Sequence[Array]) -> RidgeScores:
+        """Score one (scans, voxels) array per run, all on one scale as after z-scoring."""
+        return self.score_and_flag(responses)[0]
 
-        Returns the model's scores and then, if there is a second band, those of the `joint` fit.
-        """
-        return self.score_and_flag(responses, joint=joint)[0]
-
-    def score_and_flag(
-        self, responses: Sequence[Array], *, joint: bool = True
-    ) -> tuple[list[RidgeScores], Mask]:
+    def score_and_flag(self, responses: Sequence[Array]) -> tuple[RidgeScores, Mask]:
         """Score, and flag the voxels whose runs differ too much in scale for float32."""
         runs = [to_tensor(run, torch.device("cpu")) for run in responses]
-        shape = (4, 1 + bool(joint and self._operators.n_nuisance), len(runs), runs[0].shape[1])
+        shape = (4, len(runs), runs[0].shape[1])
         best = torch.full(shape, torch.nan, dtype=torch.float64, device=self._device)
         uneven = torch.zeros(shape[-1], dtype=torch.bool, device=self._device)
-        for group in self._groups(self.alphas.tolist()):
-            self._sweep(group, runs, best, uneven)
-            group.clear()
+
+        def keep_best(
+            only: Tensor | None, at: Any, block: Block, alpha: float, folds: Folds
+        ) -> None:
+            uneven[at] = block.norm.amax(0) > _FLOAT32_MAX_RUN_RATIO * block.norm.amin(0)
+            (inner,), (test,), held = *folds.score(block, self._criterion, False), best[..., at]
+            _offer(
+                held, inner if only is None else inner.where(only[:, at], torch.nan), test, alpha
+            )
+            best[..., at] = held
+
+        self._sweep(self.alphas.tolist(), runs, partial(keep_best, None))
         least = responsive_r(sum(self._operators.n_scans)) if self._criterion == "r" else 0
         for further in self._further:
             with suppress(TooSmallError):
                 for end, alpha in pairwise(further):
-                    stuck = (best[_ALPHA] == end) & (best[_INNER] > least)
+                    if not (stuck := (best[_ALPHA] == end) & (best[_INNER] > least)).any():
+                        break
+                    voxels = stuck.any(dim=0).nonzero()[:, 0].cpu()
+                    self._sweep([alpha], runs, partial(keep_best, stuck), voxels)
+        inner, test, chosen = best[_INNER:].cpu().numpy()
+        return RidgeScores(test, chosen, inner, self.alphas), uneven.cpu().numpy()
+
+    def tabulate(
+        self,
+        responses: Sequence[Array],
+        alphas: list[float],
+        only: Mask | None = None,
+        *,
+        joint: bool = True,
+    ) -> Fits:
+        """Return the scores of every fit at these alphas, as (alphas, fits, runs, voxels).
+
+        The first fit is of the model alone. If there is a second band, `joint` ones follow. With
+        a (runs, voxels) mask, `only` those are scored, and the others are NaN.
+        """
+        runs = [to_tensor(run, torch.device("cpu")) for run in responses]
+        n_fits = 1 + len(BAND_RATIOS) if joint and self._operators.n_nuisance else 1
+        shape = (2, len(alphas), n_fits, len(runs), runs[0].shape[1])
+        table = torch.full(shape, torch.nan, dtype=torch.float64, device=self._device)
+
+        def keep_all(at: Any, block: Block, alpha: float, folds: Folds) -> None:
+            table[:, alphas.index(alpha)][..., at] = torch.stack(
+                folds.score(block, self._criterion, joint)
+            )
+
+        voxels = None if only is None else torch.from_numpy(np.flatnonzero(only.any(axis=0)))
+        self._sweep(alphas, runs, keep_all, voxels)
+        return Fits(
+            *(table.cpu().numpy() if only is None else np.where(only, table.cpu().numpy(), np.nan))
+        )
+
+    def tabulate_widening(
+        self, responses: Sequence[Array], pools: Pools, *, joint: bool = True
+    ) -> tuple[Array, Fits]:
+        """Tabulate the grid, and go on past its ends for each pool and fold that chooses one.
+
+        Returns the alphas, falling so that the larger wins a tie, and their table.
+        """
+        alphas = self.alphas.tolist()
+        found = dict(
+            zip(
+                alphas,
+                zip(*self.tabulate(responses, alphas, joint=joint), strict=True),
+                strict=True,
+            )
+        )
+        for further in self._further:
+            with suppress(TooSmallError):
+                for end, alpha in pairwise(further):
+                    falling = sorted(found, reverse=True)
+                    means, counts = pools.means(np.array([found[each][0][0] for each in falling]))
+                    least = (
+                        responsive_r(pools.n_scans) / np.sqrt(counts)
+                        if self._criterion == "r"
+                        else 0
+                    )
+                    stuck = (first_best(means) == falling.index(end)) & (
+                        means[falling.index(end)] > least
+                    )
                     if not stuck.any():
                         break
-                    self._sweep(next(self._groups([alpha])), runs, best, uneven, stuck)
-        inner, test, chosen = best[_INNER:].cpu().numpy()
-        fits = zip(test, chosen, inner, strict=True)
-        return [RidgeScores(*fit, self.alphas) for fit in fits], uneven.cpu().numpy()
+                    inner, test = self.tabulate(
+                        responses, [alpha], pools.spread(stuck), joint=joint
+                    )
+                    found[alpha] = inner[0], test[0]
+        falling = sorted(found, reverse=True)
+        return np.array(falling), Fits.stack([found[alpha] for alpha in falling])
 
     def _groups(self, alphas: list[float]) -> Iterator[dict[float, Folds]]:
         """Yield the alphas' operators in groups that fit the budget, dropping others as needed."""
@@ -116,31 +188,30 @@ class Solver:
 
     def _sweep(
         self,
+        alphas: list[float],
+        runs: list[Tensor],
+        take: Callable[[Any, Block, float, Folds], None],
+        voxels: Tensor | None = None,
+    ) -> None:
+        """Give `take` each block of all voxels, or of these: its place, itself, and each alpha."""
+        for group in self._groups(alphas):
+            self._sweep_group(group, runs, take, voxels)
+            group.clear()
+
+    def _sweep_group(
+        self,
         group: dict[float, Folds],
         runs: list[Tensor],
-        best: Tensor,
-        uneven: Tensor,
-        only: Tensor | None = None,
+        take: Callable[[Any, Block, float, Folds], None],
+        voxels: Tensor | None,
     ) -> None:
-        """Offer the group's alphas to every fit, fold and voxel, or to `only` those."""
-        voxels = None if only is None else only.flatten(0, 1).any(dim=0).nonzero()[:, 0].cpu()
-        n_voxels = best.shape[-1] if voxels is None else len(voxels)
-        joint = best.shape[1] > 1
-        # The joint fit may also leave the second band out.
-        offers = [(0, 0)] + [(1, n) for n in range(1 + len(BAND_RATIOS)) if joint]
+        n_voxels = runs[0].shape[1] if voxels is None else len(voxels)
 
         def work(read: Reader, members: list[float], span: slice) -> None:
             at = span if voxels is None else voxels[span]
-            block, held = read([run[:, at] for run in runs]), best[..., at]
-            uneven[at] = block.norm.amax(0) > _FLOAT32_MAX_RUN_RATIO * block.norm.amin(0)
+            block = read([run[:, at] for run in runs])
             for alpha in members:
-                inner, test = group[alpha].score(block, self._criterion, joint)
-                for fit, offered in offers:
-                    valid = inner[offered]
-                    if only is not None:
-                        valid = valid.where(only[fit][:, at], torch.nan)
-                    _offer(held[:, fit], valid, test[offered], alpha)
-            best[..., at] = held
+                take(at, block, alpha, group[alpha])
 
         for dtype, members in groupby(group, key=lambda alpha: group[alpha].dtype):
             if dtype not in self._readers:

@@ -55,7 +55,7 @@ class WeightFitter:
     def fit(self, responses: Sequence[ArrayLike]) -> Weights:
         """A voxel that is constant or not finite in any run gets NaN."""
         runs = check_responses(responses, self._n_scans)
-        (scores,) = self._solver.score(runs)
+        scores = self._solver.score(runs)
         alpha = scores.fold_alpha[0]
         weights = np.empty((len(alpha), len(self._left)), dtype=np.float32)
         for start in range(0, len(alpha), _VOXELS_AT_ONCE):

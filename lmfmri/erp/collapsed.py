@@ -6,9 +6,9 @@ With coefficients `b ~ N(0, S)` and `y ~ N(W b, sigma^2 I)`, let `A = W'W + sigm
                   + (y'y - y'W A^-1 W'y) / sigma^2,
     b | y ~ N(A^-1 W'y, sigma^2 A^-1).
 
-The participants' part of `A` is block-diagonal, and the cells' part is diagonal. The larger of the
-two is eliminated in closed form, which leaves one small Cholesky factor. With `y` as a last column,
-that factor also holds the quadratic form.
+The participants' part of `A` is block-diagonal. The cells' part is too if they have slopes, and is
+otherwise diagonal. The larger of the two is eliminated in closed form, which leaves one small
+Cholesky factor. With `y` as a last column, that factor also holds the quadratic form.
 
 The gradient is the posterior mean of the uncollapsed model's (Fisher's identity), so it needs only
 the coefficients' second moments. Automatic differentiation would take far longer to compile than a
@@ -22,17 +22,24 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from lmfmri.arrays import Array, Indices
-from lmfmri.erp.data import GROUPINGS, ErpData
+from lmfmri.erp.data import BLOCKS, ErpData
 from lmfmri.errors import InputError
 
 MAX_DENSE_COLUMNS = 1000
 _MAX_SUMS_BYTES = 2e9
-# `ridge` lists the groupings' intercept, joint and slope entries, then the cells', then zero.
-_CELL, _ZERO = 9, 10
+_N = len(BLOCKS)
+_FIRST, _JOINT, _SECOND = (slice(n * _N, (n + 1) * _N) for n in range(3))
+# `ridge` lists the blocks' intercept, joint and slope entries; then that of a cell without a
+# slope; then zero.
+_CELL, _ZERO = 3 * _N, 3 * _N + 1
+N_SCALES = 3 * _N + 2
 
 
 class Scales(NamedTuple):
-    """What the sampler explores. The first three have one entry per grouping."""
+    """What the sampler explores. The first three have one entry for each of the `BLOCKS`.
+
+    `item_sd` is for cells that have no slope.
+    """
 
     intercept_sd: Any
     slope_sd: Any
@@ -42,10 +49,8 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, values: Array) -> Scales:
-        """Split (..., 11)."""
-        return cls(
-            values[..., :3], values[..., 3:6], values[..., 6:9], values[..., 9], values[..., 10]
-        )
+        """Split (..., N_SCALES)."""
+        return cls(*np.split(values[..., :-2], 3, axis=-1), values[..., -2], values[..., -1])  # type: ignore[call-arg]
 
 
 class Sums(NamedTuple):
@@ -57,9 +62,9 @@ class Sums(NamedTuple):
         precision, and which entry of `ridge` is added where.
     cell_sizes, cell_repeats, cell_products : per distinct size of an eliminated cell, how many
         have it, and the flat sum of outer products of their column sums.
-    own, by_intercept, by_slope : per eliminated participant, the three products of its own two
-        columns, and each one's products with the dense columns.
-    n_levels : per grouping.
+    own, by_intercept, by_slope : per level of the `eliminated` block, the three products of its
+        own two columns, and each one's products with the dense columns.
+    n_levels : per block.
     totals : the number of rows less that of coefficients, the number of cells, and the constant.
     """
 
@@ -74,6 +79,7 @@ class Sums(NamedTuple):
     by_slope: Array
     n_levels: Array
     totals: Array
+    eliminated: int
 
 
 def eliminates_participants(data: ErpData, n_cells: int) -> bool:
@@ -82,7 +88,8 @@ def eliminates_participants(data: ErpData, n_cells: int) -> bool:
 
 def check_size(data: ErpData) -> None:
     cells, n_columns = data.cells(), max(at.stop for at in data.columns.values())
-    n_participants, n_sizes = len(data.levels["participant"]), len(np.unique(cells.sum(axis=0)))
+    n_participants = len(data.levels["participant"])
+    n_sizes = 0 if data.has_item_slopes else len(np.unique(cells.sum(axis=0)))
     if eliminates_participants(data, cells.shape[1]):
         n_columns, n_sizes = n_columns - 2 * n_participants + cells.shape[1], 0
     if n_columns > MAX_DENSE_COLUMNS or 8 * n_sizes * n_columns**2 > _MAX_SUMS_BYTES:
@@ -98,21 +105,24 @@ def summarise(data: ErpData) -> Sums:
     whole = sparse.hstack([data.matrix(), cells, data.amplitude[:, None]], format="csr")
     products, size, n_cells = whole.T @ whole, whole.shape[1], cells.shape[1]
     spans = {
-        name: np.arange(size)[at].reshape(2, -1)
-        for name, at in columns.items()
-        if name in GROUPINGS
+        name: np.arange(size)[at].reshape(2, -1) for name, at in columns.items() if name in BLOCKS
     }
     cell_columns, nothing = np.arange(size - 1 - n_cells, size - 1), np.arange(0)
-    people, merged = np.zeros((2, 0), dtype=int), cell_columns
-    if eliminates_participants(data, n_cells):
-        people, merged = spans.pop("participant"), nothing
-    dense = np.setdiff1d(np.arange(size), np.append(people, merged))
+    by_participant = eliminates_participants(data, n_cells)
+    if data.has_item_slopes:
+        spans["cell"], cell_columns = cell_columns.reshape(2, -1), nothing
+    n_levels = [spans[name].shape[1] if name in spans else 0 for name in BLOCKS]
+    eliminated = "participant" if by_participant else "cell"
+    blocked = spans.pop(eliminated, np.zeros((2, 0), dtype=int))
+    merged = nothing if by_participant else cell_columns
+    dense = np.setdiff1d(np.arange(size), np.append(blocked, merged))
     cross = products[:, dense].toarray()
 
     pattern = np.full((len(dense), len(dense)), _ZERO)
     for name, span in spans.items():
-        (a, b), n = np.searchsorted(dense, span), GROUPINGS.index(name)
-        pattern[a, a], pattern[a, b], pattern[b, a], pattern[b, b] = n, 3 + n, 3 + n, 6 + n
+        (a, b), n = np.searchsorted(dense, span), BLOCKS.index(name)
+        pattern[a, a], pattern[b, b] = n, 2 * _N + n
+        pattern[a, b] = pattern[b, a] = _N + n
     kept = np.searchsorted(dense, np.setdiff1d(cell_columns, merged))
     pattern[kept, kept] = _CELL
     fixed = np.diag(np.pad(fixed_sds**-2, (0, len(dense) - len(fixed_sds))))
@@ -121,7 +131,7 @@ def summarise(data: ErpData) -> Sums:
     sizes, repeats = np.unique(diagonal[merged], return_counts=True)
     alike = (cross[merged[diagonal[merged] == each]] for each in sizes)
     n_rows = len(data.amplitude)
-    joint = products.diagonal(people.shape[1])[people[0]]
+    joint = products.diagonal(blocked.shape[1])[blocked[0]]
     constant = n_rows * np.log(2 * np.pi) + 2 * np.log(fixed_sds).sum()
     return Sums(
         cross[dense].ravel(),
@@ -130,16 +140,17 @@ def summarise(data: ErpData) -> Sums:
         sizes,
         repeats.astype(np.float64),
         np.array([rows.T @ rows for rows in alike]).reshape(len(sizes), pattern.size),
-        np.stack([diagonal[people[0]], joint, diagonal[people[1]]]),
-        cross[people[0]],
-        cross[people[1]],
-        np.array([len(data.levels[g]) * (g in data.groupings) for g in GROUPINGS], float),
-        np.array([n_rows - (size - 1), n_cells, constant]),
+        np.stack([diagonal[blocked[0]], joint, diagonal[blocked[1]]]),
+        cross[blocked[0]],
+        cross[blocked[1]],
+        np.array(n_levels, dtype=float),
+        np.array([n_rows - (size - 1), len(cell_columns), constant]),
+        BLOCKS.index(eliminated),
     )
 
 
 class _Factor(NamedTuple):
-    """The Cholesky factor of `A` with `y`: the dense corner, and the participants' rows."""
+    """The Cholesky factor of `A` with `y`: the dense corner, and the eliminated block's rows."""
 
     ridge: Array  # the distinct entries of sigma^2 S^-1
     root: Array
@@ -156,9 +167,10 @@ def _factor(scales: Scales, sums: Sums) -> _Factor:
     ridge, size = np.zeros(_ZERO + 1), sums.by_slope.shape[1]
     ridge[:_CELL] = (np.array([a * a, -r * a * b, b * b]) / (1 - r * r)).ravel()
     ridge[_CELL] = (scales.sigma / scales.item_sd) ** 2
-    first = np.sqrt(sums.own[0] + ridge[0])
-    joint = (sums.own[1] + ridge[3]) / first
-    second = np.sqrt(sums.own[2] + ridge[6] - joint * joint)
+    own = sums.own + ridge[sums.eliminated : _CELL : _N, None]
+    first = np.sqrt(own[0])
+    joint = own[1] / first
+    second = np.sqrt(own[2] - joint * joint)
     by_intercept = sums.by_intercept / first[:, None]
     by_slope = (sums.by_slope - joint[:, None] * by_intercept) / second[:, None]
     pivots = sums.cell_sizes + ridge[_CELL]
@@ -190,12 +202,12 @@ def log_likelihood(scales: Scales, sums: Sums) -> tuple[float, Array]:
 
     moments, fixed = _second_moments(factor, sums, sigma)
     terms = moments * factor.ridge
-    aa, ab, bb, n = terms[:3], terms[3:6], terms[6:9], sums.n_levels
-    gradient = np.empty(11)
-    gradient[:3], gradient[3:6] = (aa + ab / 2 - n) / a, (bb + ab / 2 - n) / b
-    gradient[6:9] = (r * (n - aa - ab - bb) + moments[3:6] * (sigma**2 / 2) / (a * b)) / spare
-    gradient[9] = (terms[_CELL] - n_cells) / item_sd
-    gradient[10] = (misfit - n_free - terms.sum() - sigma**2 * fixed) / sigma
+    aa, ab, bb, n = terms[_FIRST], terms[_JOINT], terms[_SECOND], sums.n_levels
+    by_correlation = (r * (n - aa - ab - bb) + moments[_JOINT] * (sigma**2 / 2) / (a * b)) / spare
+    by_item_sd = (terms[_CELL] - n_cells) / item_sd
+    by_sigma = (misfit - n_free - terms.sum() - sigma**2 * fixed) / sigma
+    by_sds = (aa + ab / 2 - n) / a, (bb + ab / 2 - n) / b
+    gradient = np.concatenate([*by_sds, by_correlation, (by_item_sd, by_sigma)])
     return float(-half_log_determinants - (constant + misfit) / 2), gradient
 
 
@@ -214,9 +226,11 @@ def _second_moments(factor: _Factor, sums: Sums, sigma: float) -> tuple[Array, f
     intercepts = (
         factor.by_intercept @ inverse.T / factor.first[:, None] - shared[:, None] * whitened
     )
-    moments[0] += np.vdot(intercepts, intercepts) + shared @ shared + (factor.first**-2).sum()
-    moments[3] += 2 * (np.vdot(intercepts, slopes) - shared @ own)
-    moments[6] += np.vdot(slopes, slopes) + own @ own
+    moments[sums.eliminated : _CELL : _N] += (
+        np.vdot(intercepts, intercepts) + shared @ shared + (factor.first**-2).sum(),
+        2 * (np.vdot(intercepts, slopes) - shared @ own),
+        np.vdot(slopes, slopes) + own @ own,
+    )
     return moments, sums.fixed @ dense
 
 
@@ -230,6 +244,9 @@ def draw_coefficients(
         factor = _factor(scales, sums)
         noisy = factor.root[-1, :-1] + scales.sigma * rng.standard_normal(len(factor.root) - 1)
         dense = lapack.dtrtrs(factor.root[:-1, :-1], noisy, lower=True, trans=1)[0]
+        if BLOCKS[sums.eliminated] == "cell":  # whose own coefficients are not kept
+            row[:] = dense
+            continue
         residual = np.append(-dense, 1)
         noise = scales.sigma * rng.standard_normal((2, len(factor.first)))
         slopes = (factor.by_slope @ residual + noise[1]) / factor.second

@@ -11,6 +11,8 @@ from lmfmri.erp.trials.selection import MIN_ITEMS, Trials, load_trials
 from lmfmri.errors import InputError
 from lmfmri.terminal import note
 
+_PLAUSIBLE_SD, _PLAUSIBLE_MEAN = (0.1, 50), 10  # in microvolts
+
 
 def plan_trials(erp: Erp, models: list[str]) -> Trials:
     """Read and check the trials. `models` are those that may supply a surprisal."""
@@ -22,11 +24,24 @@ def plan_trials(erp: Erp, models: list[str]) -> Trials:
         )
     if both := sorted(set(models) & {NO_PREDICTOR, *erp.predictors}):
         raise InputError(f"{both[0]!r} names both a model and an ERP predictor.")
+    if "paper" in erp.models:
+        _check_microvolts(trials)
     for model in erp.models:
-        check_size(make_data(trials, NO_PREDICTOR, model))
+        for predictor in (NO_PREDICTOR, *trials.predictors):
+            check_size(make_data(trials, predictor, model))
     if models and not trials.sentences:
         note(f"{erp.trials} has no sentences, so the models supply no surprisal.")
     return trials
+
+
+def _check_microvolts(trials: Trials) -> None:
+    mean, spread = trials.rows["amplitude"].mean(), trials.rows["amplitude"].std()
+    if not _PLAUSIBLE_SD[0] < spread < _PLAUSIBLE_SD[1] or abs(mean) > max(_PLAUSIBLE_MEAN, spread):
+        raise InputError(
+            f"The amplitudes have a mean of {mean:.2g} and a standard deviation of {spread:.2g}, "
+            "but the priors of the paper's model are in microvolts. Convert them, or fit only "
+            "the items model, which takes any unit."
+        )
 
 
 def subset_data(erp: Erp, trials: Trials, predictor: str) -> dict[str, ErpData]:

@@ -4,11 +4,12 @@
               + (b + b_participant + b_class + b_component) * predictor + noise
 
 The "items" model adds a slope per covariate and component, and an intercept per cell: an item in
-one component.
+one component. Where the predictor varies within cells, each has a slope too.
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from lmfmri.erp.settings import NO_PREDICTOR, ModelName
 from lmfmri.erp.trials.selection import Trials
 
 GROUPINGS = ("participant", "word_class", "component")
+# Those that can have a correlated intercept and slope for each level.
+BLOCKS = (*GROUPINGS, "cell")
+USUAL_SD = 5.0  # of single trials in microvolts, for which the paper chose its priors
 _INTERCEPT_SD, _SLOPE_SD = 1.0, 0.5
 
 
@@ -31,6 +35,7 @@ class ErpData:
     predictor : all zero for the model without one, whose slopes so meet no data.
     codes, levels : each row's level, and the levels' names, for the groupings and for "item".
     by_item : whether whole items are left out, and not single rows.
+    centre, unit : the priors are for `(amplitude - centre) / unit`.
     """
 
     amplitude: Array
@@ -39,6 +44,24 @@ class ErpData:
     codes: dict[str, Indices]
     levels: dict[str, list[str]]
     by_item: bool
+    centre: float = 0.0
+    unit: float = 1.0
+
+    def standardised(self) -> ErpData:
+        """Return this in the unit of the priors."""
+        return replace(self, amplitude=(self.amplitude - self.centre) / self.unit, centre=0, unit=1)
+
+    @cached_property
+    def cell_codes(self) -> tuple[Indices, Indices]:
+        """Each cell's flat place in (items, components), and each row's cell."""
+        pairs = self.codes["item"] * len(self.levels["component"]) + self.codes["component"]
+        return np.unique(pairs, return_inverse=True)
+
+    @cached_property
+    def has_item_slopes(self) -> bool:
+        _, cell = self.cell_codes
+        means = np.bincount(cell, self.predictor) / np.bincount(cell)
+        return self.by_item and bool(np.abs(self.predictor - means[cell]).max() > 1e-6)
 
     @property
     def digest(self) -> str:
@@ -78,18 +101,23 @@ class ErpData:
         return sparse.hstack([indicator(*term) for term in terms], format="csr")
 
     def cells(self) -> sparse.csr_array:
-        """Return (rows, cells). With one row in each, they are only noise and there are none."""
-        pairs = self.codes["item"] * len(self.levels["component"]) + self.codes["component"]
-        distinct, codes = np.unique(pairs, return_inverse=True)
+        """Return a column for each cell's intercept, and then for any slopes.
+
+        With one row in each, cells are only noise, and there are none.
+        """
+        distinct, codes = self.cell_codes
         if not self.by_item or len(distinct) == len(codes):
             return sparse.csr_array((len(codes), 0))
-        return indicator(codes, np.ones(len(codes)))
+        intercepts = indicator(codes, np.ones(len(codes)))
+        if not self.has_item_slopes:
+            return intercepts
+        return sparse.hstack([intercepts, indicator(codes, self.predictor)], format="csr")
 
 
 def make_data(trials: Trials, predictor: str, model: ModelName) -> ErpData:
     amplitude, labels = trials.rows["amplitude"].to_numpy(np.float64), (*GROUPINGS, "item")
     covariates = trials.covariates.items() if model == "items" else []
-    return ErpData(
+    data = ErpData(
         amplitude,
         0 * amplitude if predictor == NO_PREDICTOR else _standardise(trials.predictors[predictor]),
         {name: _standardise(values) for name, values in covariates},
@@ -97,6 +125,9 @@ def make_data(trials: Trials, predictor: str, model: ModelName) -> ErpData:
         {label: trials.levels(label) for label in labels},
         by_item=model == "items",
     )
+    if model == "paper":
+        return data
+    return replace(data, centre=float(amplitude.mean()), unit=float(amplitude.std()) / USUAL_SD)
 
 
 def indicator(codes: Indices, values: Array) -> sparse.csr_array:

@@ -6,8 +6,8 @@ import numpy as np
 
 from lmfmri.arrays import Array
 from lmfmri.erp.collapsed import Scales
-from lmfmri.erp.data import GROUPINGS, ErpData
-from lmfmri.erp.sampling import Posterior, draw_prior_scales
+from lmfmri.erp.data import BLOCKS, GROUPINGS, ErpData
+from lmfmri.erp.sampling import Posterior, draw_prior_scales, in_own_unit
 
 _N_REPLICATES = 50
 _SHARES = np.linspace(0.005, 0.995, 100)
@@ -45,7 +45,7 @@ def predictive_checks(data: ErpData, posterior: Posterior) -> dict[str, Any]:
     component = data.codes["component"]
 
     def replicate(scales: Scales, coefficients: Array) -> Array:
-        mean = matrix @ coefficients + cells @ rng.normal(0, scales.item_sd, cells.shape[1])
+        mean = matrix @ coefficients + cells @ draw_cells(data, scales, rng)
         return np.asarray(mean + scales.sigma * rng.standard_normal(len(mean)))
 
     def describe(amplitude: Array) -> tuple[Array, Array]:
@@ -61,7 +61,7 @@ def predictive_checks(data: ErpData, posterior: Posterior) -> dict[str, Any]:
             (Scales(*(values[n] for values in posterior.scales)), posterior.coefficients[n])
             for n in chosen
         ],
-        "prior": [draw_prior(data, rng) for _ in chosen],
+        "prior": [in_own_unit(data, *draw_prior(data.standardised(), rng)) for _ in chosen],
     }
     checks: dict[str, Any] = {"shares": _SHARES}
     checks["observed_quantiles"], checks["observed_sd"] = describe(data.amplitude)
@@ -73,8 +73,21 @@ def predictive_checks(data: ErpData, posterior: Posterior) -> dict[str, Any]:
 
 def draw_prior(data: ErpData, rng: np.random.Generator) -> tuple[Scales, Array]:
     scales, parts = draw_prior_scales(rng), [rng.normal(0, data.fixed_sds)]
-    for name in data.groupings:
-        a, b, r = (values[GROUPINGS.index(name)] for values in scales[:3])
-        first, second = rng.standard_normal((2, len(data.levels[name])))
-        parts += [a * first, b * (r * first + np.sqrt(1 - r**2) * second)]
+    parts += [_draw_block(scales, name, len(data.levels[name]), rng) for name in data.groupings]
     return scales, np.concatenate(parts)
+
+
+def draw_cells(data: ErpData, scales: Scales, rng: np.random.Generator) -> Array:
+    """Return new coefficients for the columns of `data.cells()`."""
+    n_cells = len(data.cell_codes[0])
+    if data.has_item_slopes:
+        return _draw_block(scales, "cell", n_cells, rng)
+    return rng.normal(
+        0, scales.item_sd, n_cells if data.by_item and n_cells < len(data.amplitude) else 0
+    )
+
+
+def _draw_block(scales: Scales, name: str, n_levels: int, rng: np.random.Generator) -> Array:
+    a, b, r = (values[BLOCKS.index(name)] for values in scales[:3])
+    first, second = rng.standard_normal((2, n_levels))
+    return np.concatenate([a * first, b * (r * first + np.sqrt(1 - r**2) * second)])

@@ -83,6 +83,7 @@ def write_fit(store: Store, data: ErpData, threads: int = 1, *, compared: bool =
             data, posterior.scales, posterior.coefficients, found.efficiency, threads
         )
         arrays |= {"elpd": loo.elpd, "pareto_k": loo.k, "item_elpd": loo.item_elpd}
+        arrays |= {"cell_elpd": loo.cell_elpd, "cell_k": loo.cell_k}
         arrays |= effects.predictive_checks(data, posterior)
 
     levels = {name: data.levels[name] for name in ("component", "word_class")}

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from lmfmri.arrays import Array
+from lmfmri.arrays import Array, Indices
 from lmfmri.erp.collapsed import Scales
-from lmfmri.erp.data import ErpData, indicator
+from lmfmri.erp.data import BLOCKS, ErpData, indicator
 from lmfmri.erp.psis import leave_one_out
 
 _BLOCK = 128  # rows or items at a time, to stay in cache
@@ -18,11 +19,20 @@ _BLOCK = 128  # rows or items at a time, to stay in cache
 
 @dataclass(frozen=True)
 class Loo:
-    """`elpd` and `k` are per row or item that was left out; `item_elpd` is always per item."""
+    """What leaving out each row, or each item, gives.
+
+    Attributes
+    ----------
+    elpd, k : per row or item that was left out, with its Pareto k.
+    item_elpd : always per item.
+    cell_elpd, cell_k : (items, components), and NaN where there is no row.
+    """
 
     elpd: Array
     k: Array
     item_elpd: Array
+    cell_elpd: Array
+    cell_k: Array
 
 
 def estimate_loo(
@@ -38,24 +48,54 @@ def estimate_loo(
         np.add(np.square(costs, out=costs), offset, out=costs)
         return costs
 
-    costs = _item_costs(data, scales, rows, weights, offset) if data.by_item else row_costs
-    n_points = len(data.levels["item"]) if data.by_item else len(data.amplitude)
-    blocks = [slice(start, min(start + _BLOCK, n_points)) for start in range(0, n_points, _BLOCK)]
-    with ThreadPoolExecutor(threads) as pool:
-        elpd, k = np.hstack(list(pool.map(lambda at: leave_one_out(costs(at), efficiency), blocks)))
-    by_item = elpd if data.by_item else np.bincount(data.codes["item"], elpd)
-    return Loo(elpd, k, np.asarray(by_item, dtype=np.float64))
+    def leave_out(costs: Callable[[slice], Array], n_points: int) -> Array:
+        blocks = [slice(at, min(at + _BLOCK, n_points)) for at in range(0, n_points, _BLOCK)]
+        with ThreadPoolExecutor(threads) as pool:
+            return np.hstack(
+                list(pool.map(lambda at: leave_one_out(costs(at), efficiency), blocks))
+            )
+
+    (places, cell), item = data.cell_codes, data.codes["item"]
+    shape = len(data.levels["item"]), len(data.levels["component"])
+    by_cell = np.full((2, math.prod(shape)), np.nan)
+    if data.by_item:
+        group_costs = partial(_group_costs, data, scales, rows, weights, offset)
+        elpd, k = leave_out(group_costs(item), shape[0])
+        by_item = elpd
+        by_cell[:, places] = (
+            (elpd, k) if shape[1] == 1 else leave_out(group_costs(cell), len(places))
+        )
+    else:
+        elpd, k = leave_out(row_costs, len(item))
+        by_item, by_cell[0, places] = np.bincount(item, elpd), np.bincount(cell, elpd)
+        np.fmax.at(by_cell[1], places[cell], k)
+    return Loo(elpd, k, np.asarray(by_item, dtype=np.float64), *by_cell.reshape(2, *shape))
 
 
-def _item_costs(
-    data: ErpData, scales: Scales, rows: sparse.csr_array, weights: Array, offset: Array
+def _group_costs(
+    data: ErpData,
+    scales: Scales,
+    rows: sparse.csr_array,
+    weights: Array,
+    offset: Array,
+    groups: Indices,
 ) -> Callable[[slice], Array]:
-    """An item's density as if it were new: its own intercepts are integrated over their prior."""
-    items, cells = data.codes["item"], data.cells().T.tocsr()
-    ordered, edges = rows[np.argsort(items, kind="stable")], np.cumsum([0, *np.bincount(items)])
-    cell_sums, sizes = cells @ rows, cells.sum(axis=1)
-    owners = items[cells.indices[cells.indptr[:-1]]]  # rising, as cells are numbered by item
-    ratio = (scales.item_sd / scales.sigma) ** 2
+    """Return what gives the costs of items, or of cells, as if they were new.
+
+    `groups` has each row's. Its cells' own coefficients are integrated over their prior.
+    """
+    ordered, edges = rows[np.argsort(groups, kind="stable")], np.cumsum([0, *np.bincount(groups)])
+    (places, cell), x, has_cells = data.cell_codes, data.predictor, data.cells().shape[1] > 0
+    owners = np.zeros(len(places), dtype=np.int64)
+    owners[cell] = groups  # rising, as cells are numbered by item
+    sums, slope_sums = (indicator(cell, v).T.tocsr() @ rows for v in (np.ones(len(x)), x))
+    n, sx, sxx = (np.bincount(cell, x**power)[:, None] for power in range(3))
+    # The prior covariance of a cell's intercept and slope, over the noise's variance.
+    aa, ab, bb = (scales.item_sd / scales.sigma) ** 2, 0, 0
+    if data.has_item_slopes:
+        a, b, r = (values[:, BLOCKS.index("cell")] for values in scales[:3])
+        aa, ab, bb = (product / scales.sigma**2 for product in (a * a, r * a * b, b * b))
+    both = aa * bb - ab * ab
 
     def costs(at: slice) -> Array:
         total: Array = np.diff(edges)[at, None] * offset
@@ -63,10 +103,19 @@ def _item_costs(
             for begin in range(start, stop, _BLOCK):
                 residuals = ordered[begin : min(begin + _BLOCK, stop)] @ weights
                 cost += np.einsum("rd,rd->d", residuals, residuals)
-        if len(owners):
+        if has_cells:  # by Woodbury's identity, for a 2 x 2 block
             own = slice(*np.searchsorted(owners, [at.start, at.stop]))
-            spread = 1 + sizes[own, None] * ratio
-            change = np.log(spread) / 2 - (cell_sums[own] @ weights) ** 2 * ratio / spread
+            s, spread = sums[own] @ weights, 1 + aa * n[own]
+            explained = aa * s**2
+            if data.has_item_slopes:
+                t = slope_sums[own] @ weights
+                spread += 2 * ab * sx[own] + bb * sxx[own] + both * (n * sxx - sx**2)[own]
+                explained += (
+                    both * sxx[own] * s**2
+                    + 2 * (ab - both * sx[own]) * s * t
+                    + (bb + both * n[own]) * t**2
+                )
+            change = np.log(spread) / 2 - explained / spread
             total += indicator(owners[own] - at.start, np.ones(len(change))).T @ change
         return total
 

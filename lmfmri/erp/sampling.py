@@ -15,8 +15,15 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from lmfmri.arrays import Array
-from lmfmri.erp.collapsed import Scales, Sums, draw_coefficients, log_likelihood, summarise
-from lmfmri.erp.data import GROUPINGS, ErpData
+from lmfmri.erp.collapsed import (
+    N_SCALES,
+    Scales,
+    Sums,
+    draw_coefficients,
+    log_likelihood,
+    summarise,
+)
+from lmfmri.erp.data import BLOCKS, ErpData
 
 CHAINS, DRAWS = 4, 1000
 _SD_RATE, _LKJ_ETA, _SIGMA_SCALE = 1.0, 2.0, 20.0
@@ -52,9 +59,9 @@ class _Likelihood(pytensor.graph.Op):  # type: ignore[misc]
 def compiled_model() -> tuple[_Likelihood, Any]:
     """Return the likelihood, and the log-density and gradient of the unconstrained parameters.
 
-    Every fit has the same 11 parameters. Those that it has no use for follow their prior.
+    Every fit has the same parameters. Those that it has no use for follow their prior.
     """
-    likelihood, n = _Likelihood(), len(GROUPINGS)
+    likelihood, n = _Likelihood(), len(BLOCKS)
     with pymc.Model(check_bounds=False) as model:
         # On a log scale this prior ends in a wall, which causes divergences; under softplus not.
         softplus = pymc.distributions.transforms.log_exp_m1
@@ -78,8 +85,8 @@ def _join(xp: Any, sd: Any, unit_correlation: Any, sigma: Any) -> Any:
 
 
 def draw_prior_scales(rng: np.random.Generator) -> Scales:
-    sd = rng.exponential(1 / _SD_RATE, 2 * len(GROUPINGS) + 1)
-    unit = rng.beta(_LKJ_ETA, _LKJ_ETA, len(GROUPINGS))
+    sd = rng.exponential(1 / _SD_RATE, 2 * len(BLOCKS) + 1)
+    unit = rng.beta(_LKJ_ETA, _LKJ_ETA, len(BLOCKS))
     return Scales.of(_join(np, sd, unit, _SIGMA_SCALE * np.abs(rng.standard_cauchy(1))))
 
 
@@ -88,7 +95,7 @@ def sample(
 ) -> Posterior:
     """Run the chains in turn, on one core. `careful` takes smaller steps after longer tuning."""
     likelihood, function = compiled_model()
-    likelihood.sums = sums = summarise(data)
+    likelihood.sums = sums = summarise(data.standardised())
     # A healthy fit needs a depth of about three, and the limit bounds the time of a hopeless one.
     effort = (
         {"tune": 1000, "target_accept": 0.98} if careful else {"tune": 300, "target_accept": 0.8}
@@ -100,11 +107,11 @@ def sample(
         return float(value), gradient
 
     sampler = from_pyfunc(
-        11,
+        N_SCALES,
         lambda: density,
         lambda *seeds: lambda free: {"free": free},
         [np.dtype(float)],
-        [(11,)],
+        [(N_SCALES,)],
         ["free"],
     )
     with threadpool_limits(1):
@@ -113,15 +120,23 @@ def sample(
             progress_bar=False, **effort,
         )  # fmt: skip
         soft_sd, log_odds, log_sigma = np.hsplit(
-            np.concatenate(found.posterior["free"].to_numpy()), [7, 10]
+            np.concatenate(found.posterior["free"].to_numpy()), [2 * len(BLOCKS) + 1, N_SCALES - 1]
         )
         values = _join(np, np.logaddexp(0, soft_sd), expit(log_odds), np.exp(log_sigma))
         coefficients = draw_coefficients(
             data, sums, list(map(Scales.of, values)), np.random.default_rng(2)
         )
-    trace = _name_draws(data, Scales.of(values), coefficients, chains, has_cells=sums.totals[1] > 0)
+    scales, coefficients = in_own_unit(data, Scales.of(values), coefficients)
+    trace = _name_draws(data, scales, coefficients, chains, has_cells=sums.totals[1] > 0)
     trace["sample_stats"] = found.sample_stats
-    return Posterior(Scales.of(values), coefficients, trace)
+    return Posterior(scales, coefficients, trace)
+
+
+def in_own_unit(data: ErpData, scales: Scales, coefficients: Array) -> tuple[Scales, Array]:
+    """Turn draws from the unit of the priors into that of the amplitudes."""
+    scaled = Scales(*(data.unit * values for values in scales))
+    shift = np.where(np.arange(coefficients.shape[-1]) == 0, data.centre, 0)  # of the intercept
+    return scaled._replace(correlation=scales.correlation), data.unit * coefficients + shift
 
 
 def _name_draws(
@@ -135,15 +150,20 @@ def _name_draws(
         variables[effect] = ([], drawn[effect][:, 0])
         for name in data.groupings:
             variables[f"{name}_{effect}"] = ([name], np.hsplit(drawn[name], 2)[index])
-            variables[f"{name}_{effect}_sd"] = ([], scales[index][:, GROUPINGS.index(name)])
+            variables[f"{name}_{effect}_sd"] = ([], scales[index][:, BLOCKS.index(name)])
             if effect == "slope":
-                correlation = scales.correlation[:, GROUPINGS.index(name)]
+                correlation = scales.correlation[:, BLOCKS.index(name)]
                 variables[f"{name}_correlation"] = ([], correlation)
     if data.covariates:
         slopes = drawn["covariates"].reshape(len(coefficients), len(data.covariates), -1)
         variables["covariate_slope"] = (["covariate", "component"], slopes)
     if has_cells:
         variables["item_sd"] = ([], scales.item_sd)
+    elif data.has_item_slopes:
+        for name, values in zip(
+            ("item_sd", "item_slope_sd", "item_correlation"), scales, strict=False
+        ):
+            variables[name] = ([], values[:, BLOCKS.index("cell")])
     posterior = {name: np.stack(np.split(draws, chains)) for name, (_, draws) in variables.items()}
     return arviz.from_dict(
         {"posterior": posterior, "observed_data": {"amplitude": data.amplitude}},

@@ -3,8 +3,9 @@
 import math
 
 from lmfmri.erp.psis import HIGH_K
-from lmfmri.results import Result, Results
-from lmfmri.stats.group import interval
+from lmfmri.report.sections.answer import describe_ties
+from lmfmri.results import Results
+from lmfmri.stats.paired import Estimate
 from lmfmri.terminal import print_table
 
 
@@ -12,11 +13,11 @@ def print_ranking(results: Results) -> None:
     rows = [
         [
             result.model,
-            _cell(result.brain_score, ".4f"),
-            _cell(result.standard_error, ".4f"),
+            *_estimate_cells(result.estimate(), ".4f"),
             _cell(result.p_values["p_score"], ".2g"),
-            *_gain_cells(result),
-            _cell(result.share_of_ceiling(result.brain_score), ".0%"),
+            *_estimate_cells(result.estimate("gain"), "+.4f"),
+            _cell(result.p_values["p_gain"], ".2g"),
+            _cell(results.share_of_ceiling(result.brain_score), ".0%"),
             _cell(result.metrics["perplexity"], ",.1f", "*" if result.metrics["masked"] else ""),
             _cell(result.metrics["bits_per_byte"], ".3f"),
         ]
@@ -24,12 +25,14 @@ def print_ranking(results: Results) -> None:
     ]
     first = results[0]
     title = f"Brain scores over {len(first.scores)} subjects, voxel set {first.params['voxel_set']}"
-    caption = "SE and intervals are over subjects, and hold for this story."
+    caption = f"{describe_ties(results)}\nIntervals allow for listeners and story.".lstrip()
     if any(math.isfinite(result.p_values["p_score"]) for result in results):
         caption += " p is against shifts of the stimulus in time."
     baselines = {_cell(result.mean("baseline_score"), ".4f") for result in results} - {""}
     if baselines:
         caption += f" Gain is over the nuisance model ({', '.join(sorted(baselines))})."
+    if results.ceiling_problem and len(first.subjects) > 1:
+        caption += f" {results.ceiling_problem}"
     texts = {"test": "the corpus's test split", "story": "the story"}
     used = [
         text
@@ -48,17 +51,16 @@ def print_ranking(results: Results) -> None:
             f"\nOver {row['seeds']} seeds, {row['model']} scores {row['brain_score']:.4f} "
             f"(SD {row['brain_score_sd']:.4f})."
         )
-    headings = ["model", "brain score", "SE", "p", "gain", "95%", "p"]
+    headings = ["model", "brain score", "95%", "p", "gain", "95%", "p"]
     headings += ["of ceiling", "perplexity", "bits/byte"]
     used_columns = [n for n in range(len(headings)) if any(row[n] for row in rows)]
     headings, *rows = ([row[n] for n in used_columns] for row in (headings, *rows))
     print_table(_labelled(title, simulated=first.simulated), headings, rows, caption)
 
 
-def _gain_cells(result: Result) -> list[str]:
-    gain, low, _ = interval(result.column("gain"))
-    spread = _cell(gain - low, ".4f")
-    return [_cell(gain, "+.4f"), spread and f"±{spread}", _cell(result.p_values["p_gain"], ".2g")]
+def _estimate_cells(found: Estimate, form: str) -> list[str]:
+    spread = _cell(found.high - found.value, ".4f")
+    return [_cell(found.value, form), spread and f"±{spread}"]
 
 
 def print_comparison(results: Results) -> None:
@@ -76,7 +78,9 @@ def print_comparison(results: Results) -> None:
             + [_cell(row["max_rhat"], ".3f")]
             for row in ranked
         ]
-        caption = "Slopes are in µV per SD of the predictor. dse is paired, and clustered by item."
+        caption = "Slopes are per SD of the predictor. dse is paired, and clustered by item."
+        if len(components) > 1:
+            caption += " elpd pools the components; tables/erp_loo_by_component.csv has each."
         if high := max((row["n_high_k"] for row in ranked), default=0):
             caption += f" Up to {high:,} points have a Pareto k above {HIGH_K}, so elpd is rough."
         title = _labelled(f"ERP predictors in the {model} model", simulated=comparison.simulated)

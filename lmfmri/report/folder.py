@@ -44,6 +44,7 @@ def _write(outputs: Outputs, results: Results, *, force: bool) -> Report:
         with outputs.writing(group, made_from) as draft:
             (draft / folder).mkdir(parents=True, exist_ok=True)
             results.scores.to_parquet(draft / folder / "scores.parquet", index=False)
+            results.comparisons.to_parquet(draft / folder / "comparisons.parquet", index=False)
     about: dict[str, Any] = outputs.about(f"{folder}/report") or {}
     if force or about.get("key") != key:
         title, about = (
@@ -66,6 +67,7 @@ def _write_page(out: Path, results: Results, links: dict[str, str]) -> dict[str,
 
     from lmfmri.report.figures.charts import STYLE
     from lmfmri.report.page import Page
+    from lmfmri.report.sections.answer import answer
     from lmfmri.report.sections.brains import add_brain_scores
     from lmfmri.report.sections.erp import add_comparison
 
@@ -76,6 +78,7 @@ def _write_page(out: Path, results: Results, links: dict[str, str]) -> dict[str,
             add_brain_scores(page)
         if results.comparison:
             add_comparison(page, results.comparison)
+    page.summaries = answer(results)
     page.save(f"{results.name} ({results.folder})" if results.folder else results.name)
     files = sorted(path for path in out.rglob("*") if path.is_file())
     return {path.relative_to(out).as_posix(): page.figures.get(path, []) for path in files}

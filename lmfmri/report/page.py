@@ -21,7 +21,7 @@ _FORMATS = {
     "bits_per_byte": ".3f",
     "share_of_ceiling": ".0%",
     **dict.fromkeys(("elpd", "se", "elpd_diff", "dse"), ",.1f"),
-    **dict.fromkeys(("p_score", "p_gain"), ".2g"),
+    **dict.fromkeys(("p_score", "p_gain", "p", "p_corrected", "gain_p"), ".2g"),
     "max_rhat": ".3f",
     "min_ess": ",.0f",
     "max_pareto_k": ".2f",
@@ -30,6 +30,11 @@ _HEADINGS = {"low": "95% from", "high": "to", "corpus_mb": "MB", "mean_r": "mean
 _HEADINGS |= {
     "p_score": "p",
     "p_gain": "p",
+    "gain_p": "p",
+    "p_corrected": "corrected p",
+    "gain_difference": "in gain",
+    "gain_low": "95% from",
+    "gain_high": "to",
     "brain_score_sd": "SD",
     "gain_sd": "SD",
     "max_rhat": "R-hat",
@@ -84,6 +89,8 @@ class Page:
         if (table := self.save_table(name)).empty:
             return
         table = table.drop(columns=["voxel_set", "simulated"], errors="ignore")
+        if name.startswith("erp_"):  # there, it is the ERP model that the caption names
+            table = table.drop(columns="model", errors="ignore")
         cells = {key: [_cell(key, value, digits) for value in table[key].tolist()] for key in table}
         keys = [key for key in cells if any(cells[key])]
         item = {

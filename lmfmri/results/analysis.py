@@ -44,9 +44,10 @@ class Analysis:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
+        """Read a stored one. Release 0.1 tested maps over subjects alone."""
         converted: dict[str, Any] = {
             "space": Space.from_json(record.pop("grid")),
-            "statistics": Statistics(**record["statistics"]),
+            "statistics": Statistics(**{"story_luck": False} | record["statistics"]),
             "channels": np.array(record["channels"]),
             "regions": {name: np.array(v, dtype=np.intp) for name, v in record["regions"].items()},
             "partitions": [tuple(each) for each in record["partitions"]],

@@ -1,5 +1,6 @@
 """`Results`, which users, the report, the console and MLflow all read."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,9 +10,11 @@ from typing import Any, Self, overload
 import pandas
 
 from lmfmri.arrays import Arrays
+from lmfmri.encoding.alphas import responsive_r
 from lmfmri.errors import InputError
 from lmfmri.results import tables
 from lmfmri.results.analysis import Analysis
+from lmfmri.results.comparisons import COLUMNS, Comparer, Difference
 from lmfmri.results.contrasts import Contrast, find_contrasts
 from lmfmri.results.earlier import earlier_key, load_earlier
 from lmfmri.results.erp import Comparison, Rows
@@ -19,9 +22,12 @@ from lmfmri.results.maps import Maps
 from lmfmri.results.records import Result
 from lmfmri.results.scoreboard import Scoreboard
 from lmfmri.stats.group import Statistics
+from lmfmri.stats.paired import estimate
 from lmfmri.store import Store
 from lmfmri.store.places import split_output
 from lmfmri.terminal import note
+
+_MAX_SHARE = 1.2  # the ceiling is an underestimate, so a model may pass it by a little
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,6 +126,41 @@ class Results(Sequence[Result]):
         Otherwise it is an array. NaN is outside the mask or missing.
         """
         return self.maps.image(self[model], subject, measure)
+
+    def compare(self, a: str, b: str, measure: str = "brain_score") -> Difference:
+        """Test model `a` minus model `b`, in their "brain_score" or their "gain"."""
+        return self.comparer.compare(a, b, measure)
+
+    @property
+    def comparisons(self) -> pandas.DataFrame:
+        """The tests of pairs of models, as in `comparisons.parquet`."""
+        table = self.table("comparisons") if self else pandas.DataFrame()
+        return table if len(table) else pandas.DataFrame(columns=COLUMNS)
+
+    @cached_property
+    def ceiling_problem(self) -> str | None:
+        """Why scores are not given as shares of the noise ceiling, if they are not."""
+        best = self[0]
+        n_scans = len(best.subjects) * sum(self.analysis.facts["fold_scans"])
+        ceiling = estimate(best.column("noise_ceiling"))
+        if len(best.subjects) == 1:
+            return "One subject has no noise ceiling."
+        if not (ceiling.value > responsive_r(n_scans) and ceiling.low > ceiling.value / 2):
+            return f"The noise ceiling ({ceiling.value:.3f}) is too uncertain to divide by."
+        if best.brain_score > _MAX_SHARE * ceiling.value:
+            return (
+                f"The best score is well above the noise ceiling ({ceiling.value:.3f}), so these "
+                "subjects predict each other too poorly to give one."
+            )
+        return None
+
+    def share_of_ceiling(self, score: float) -> float:
+        """Divide a score by the group's ceiling. One subject's is too noisy to divide by."""
+        return math.nan if self.ceiling_problem else score / self[0].ceiling
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        return Comparer(self._ranked)
 
     @property
     def analysis(self) -> Analysis:

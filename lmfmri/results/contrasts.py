@@ -52,7 +52,7 @@ def find_contrasts(results: list[Result], asked: tuple[tuple[str, str], ...]) ->
             contrasts.append(_difference("families", a.model, b.model))
             if a.model in paired and b.model in paired and b.family == "lstm":
                 weights = {a.model: 1, twin_of(a): -1, b.model: -1, twin_of(b): 1}
-                title = f"gain of {a.model} − gain of {b.model}"
+                title = f"training of {a.model} − training of {b.model}"
                 contrasts.append(Contrast("interaction", title, weights))
                 if a.family == "gpt2":
                     contrasts.append(_difference("untrained", twin_of(b), twin_of(a)))

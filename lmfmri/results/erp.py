@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from lmfmri.erp.fit import Fit, read_fit
 from lmfmri.erp.loo import total_and_error
+from lmfmri.erp.psis import HIGH_K
 from lmfmri.erp.settings import NO_PREDICTOR
 from lmfmri.results.records import Description
 from lmfmri.store import Store
@@ -69,12 +70,14 @@ class Comparison:
         for name, row in self.correlations.items():
             correlations[name] = correlations.get(name, {}) | row
         software = join_versions([older.facts["software"], self.facts["software"]])
+        slopes = [name for name in older.facts.get("item_slopes", []) if name not in own]
+        facts = {"software": software, "item_slopes": self.facts["item_slopes"] + slopes}
         merged = replace(
             self,
             fits=fits,
             correlations=correlations,
             described=self.described + [each for each in older.described if each.model not in own],
-            facts=self.facts | {"software": software} if fits != self.fits else self.facts,
+            facts=self.facts | facts if fits != self.fits else self.facts,
             uses=sorted({*self.uses, *older.uses}),
         )
         if self.best is None and older.best and self._agrees(older, older.best):
@@ -131,9 +134,30 @@ class Comparison:
 
 def loo_rows(store: Store, comparison: Comparison, model: str | None = None) -> Rows:
     """Rank the predictors by elpd. A fit that did not converge has only its diagnostics."""
-    fits, rows = comparison.read(store, model), []
-    by_item = {name: fit.arrays["item_elpd"] for name, fit in fits.items() if fit.converged}
-    best = max(by_item.values(), key=np.sum, default=None)
+    fits = comparison.read(store, model)
+    return _rank(
+        fits, {name: fit.arrays["item_elpd"] for name, fit in fits.items() if fit.converged}
+    )
+
+
+def component_loo_rows(store: Store, comparison: Comparison) -> Rows:
+    """Rank them in each component alone, by the main model. Release 0.1's fits cannot be."""
+    fits, rows = comparison.read(store), list[dict[str, Any]]()
+    converged = {name: fit.arrays for name, fit in fits.items() if fit.converged}
+    if not converged or not all("cell_elpd" in arrays for arrays in converged.values()):
+        return []
+    for index, component in enumerate(next(iter(fits.values())).levels["component"]):
+        cells = {name: arrays["cell_elpd"][:, index] for name, arrays in converged.items()}
+        for row in _rank(fits, {name: elpd[np.isfinite(elpd)] for name, elpd in cells.items()}):
+            if row["converged"]:
+                k = converged[row["predictor"]]["cell_k"][:, index]
+                row |= {"max_pareto_k": float(np.nanmax(k)), "n_high_k": int((k > HIGH_K).sum())}
+            rows.append({"component": component} | row)
+    return rows
+
+
+def _rank(fits: dict[str, Fit], by_item: dict[str, Any]) -> Rows:
+    best, rows = max(by_item.values(), key=np.sum, default=None), []
     for name, fit in fits.items():
         figures = [math.nan] * 4
         if fit.converged:

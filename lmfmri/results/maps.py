@@ -12,7 +12,15 @@ from lmfmri.errors import InputError
 from lmfmri.outputs import folder_name
 from lmfmri.results.contrasts import Contrast, comparable_group, twin_of
 from lmfmri.results.records import Result
-from lmfmri.stats.group import MIN_SUBJECTS, GroupTest, group_test, mean_of_known, smooth, top_share
+from lmfmri.stats.group import (
+    MIN_SUBJECTS,
+    GroupTest,
+    group_test,
+    mean_of_known,
+    smooth,
+    story_variance,
+    top_share,
+)
 
 if TYPE_CHECKING:
     from lmfmri.results.collection import Results
@@ -30,15 +38,19 @@ class Maps:
     ----------
     voxels : the stored voxel set: `overall`, `by_fold` and `ceiling_map`.
     testable : whether the study has the images and the subjects for group tests.
+    allows_for_story : whether those tests do, which takes the scores of each fold.
     """
 
     def __init__(self, results: Results) -> None:
         self._results, self._analysis = results, (analysis := results.analysis)
         self.voxels = results.store.read_arrays(analysis.voxels)
         self.testable = analysis.space.kind != "matrix" and len(results[0].subjects) >= MIN_SUBJECTS
+        self.allows_for_story = analysis.statistics.allows_for_story and all(
+            r.folds for r in results
+        )
         self.has_many_voxels = len(analysis.channels) >= _MANY_VOXELS
         self.mean = cache(self._mean)
-        self._smoothed = lru_cache(maxsize=32)(self._smooth)
+        self._smoothed = lru_cache(maxsize=32)(self._smooth_model)
         self._tests: dict[Any, GroupTest] = {}
 
     def by_subject(self, model: str, measure: str = "r") -> Array:
@@ -53,8 +65,13 @@ class Maps:
     def test(self, weights: Mapping[str, int], *, two_sided: bool) -> GroupTest:
         """Test a weighted sum of models' smoothed maps."""
         if (key := (*weights.items(), two_sided)) not in self._tests:
-            maps = np.sum([n * self._smoothed(model) for model, n in weights.items()], axis=0)
-            self._tests[key] = group_test(maps, self._analysis.statistics, two_sided=two_sided)
+            terms = [(weight, *self._smoothed(model)) for model, weight in weights.items()]
+            maps, story = np.sum([weight * each for weight, each, _ in terms], axis=0), None
+            if self.allows_for_story:
+                by_fold = np.sum([weight * each for weight, _, each in terms], axis=0)
+                story = story_variance(by_fold, self._smoothed_ceiling)
+            statistics = self._analysis.statistics
+            self._tests[key] = group_test(maps, statistics, two_sided=two_sided, story=story)
         return self._tests[key]
 
     @cached_property
@@ -147,14 +164,26 @@ class Maps:
     def _mean(self, model: str, measure: str = "r") -> Array:
         return mean_of_known(self.by_subject(model, measure))
 
-    def _smooth(self, model: str) -> Array:
+    def by_fold(self, model: str) -> Array:
+        """Return (subjects, folds, channels) of R, to three digits; one fold if none are stored."""
+        if key := self._results[model].summaries.get("folds"):
+            return self._results.store.read_arrays(key, "r")["r"].astype(np.float32)
+        return self.by_subject(model)[:, None]
+
+    def _smooth_model(self, model: str) -> tuple[Array, Array]:
+        """Return each subject's map and, if a test needs them, each fold's."""
+        by_subject = self._smooth(self.by_subject(model))
+        if not self.allows_for_story:
+            return by_subject, by_subject[:0]
+        return by_subject, self._smooth(mean_of_known(self.by_fold(model)))
+
+    @cached_property
+    def _smoothed_ceiling(self) -> Array:
+        return np.asarray(self._smooth(self.voxels["ceiling_map"][None])[0])
+
+    def _smooth(self, maps: Array) -> Array:
         analysis = self._analysis
-        return smooth(
-            self.by_subject(model),
-            analysis.space,
-            analysis.channels,
-            analysis.statistics.smoothing_mm,
-        )
+        return smooth(maps, analysis.space, analysis.channels, analysis.statistics.smoothing_mm)
 
 
 def _test_files(folder: str, test: GroupTest) -> Iterator[tuple[str, AnyArray]]:

@@ -11,6 +11,7 @@ import numpy as np
 from lmfmri.arrays import Array
 from lmfmri.models.names import ModelId
 from lmfmri.stats.group import mean_of_known
+from lmfmri.stats.paired import Estimate, estimate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,7 @@ class Result(Description):
     subjects : per subject, the columns of `scores.parquet` that differ between subjects.
     summaries : the keys of what each control has stored, by its kind.
     p_values : of the score and of the gain, against shifts of the stimulus.
+    folds : the score, baseline and gain as (subjects, folds). Release 0.1 recorded none.
     """
 
     simulated: bool
@@ -72,6 +74,7 @@ class Result(Description):
     summaries: dict[str, str]
     subjects: list[dict[str, Any]]
     p_values: dict[str, float]
+    folds: dict[str, list[list[float]]] = field(default_factory=dict, repr=False)
 
     def column(self, name: str) -> Array:
         return np.array([row.get(name, math.nan) for row in self.subjects])
@@ -91,19 +94,21 @@ class Result(Description):
     def brain_score(self) -> float:
         return float(np.mean(self.scores)) if self.scores else math.nan
 
+    def by_fold(self, measure: str) -> Array:
+        """Return a measure as (subjects, folds), or as (subjects, 1) if folds were not recorded."""
+        return np.array(self.folds[measure]) if self.folds else self.column(measure)[:, None]
+
+    def estimate(self, measure: str = "brain_score") -> Estimate:
+        """Return the score or gain, with an interval that allows for listeners and story."""
+        return estimate(self.by_fold(measure))
+
     @property
     def standard_error(self) -> float:
-        """The brain score's, over subjects. It holds for this story only."""
-        n = len(self.scores)
-        return float(np.std(self.scores, ddof=1)) / math.sqrt(n) if n > 1 else math.nan
+        return self.estimate().standard_error
 
     @cached_property
     def ceiling(self) -> float:
         return self.mean("noise_ceiling")
-
-    def share_of_ceiling(self, score: float) -> float:
-        """Divide a score by the group's ceiling. One subject's is too noisy to divide by."""
-        return score / self.ceiling if self.ceiling > 0 else math.nan
 
     def covers(self, other: Result) -> bool:
         """Whether this is of the same model, and has every number that the other has."""

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lmfmri.results.erp import Comparison, Rows, effect_rows, loo_rows
+from lmfmri.arrays import Array, Arrays
+from lmfmri.results.comparisons import MEASURES
+from lmfmri.results.erp import Comparison, Rows, component_loo_rows, effect_rows, loo_rows
 from lmfmri.results.maps import PARTS
-from lmfmri.results.records import Result
-from lmfmri.stats.group import interval, mean_of_known, overlap
+from lmfmri.stats.group import mean_of_known, overlap
+from lmfmri.stats.paired import Estimate, estimate
 from lmfmri.store import Store
 
 if TYPE_CHECKING:
@@ -27,7 +29,8 @@ def score_rows(results: Results) -> Rows:
         folder = store.address(result.checkpoint or "") if is_stored else None
         rows += [
             {"model": result.model, **subject, "family": result.family, "trained": result.trained}
-            | {"share_of_ceiling": result.share_of_ceiling(subject["brain_score"])}
+            | {"share_of_ceiling": results.share_of_ceiling(subject["brain_score"])}
+            | {"joint_score": subject["baseline_score"] + subject["gain"]}
             | {"best_layer_score": subject.get("best_layer_score", math.nan)}
             | result.p_values
             | result.metrics
@@ -44,9 +47,9 @@ def model_rows(results: Results) -> Rows:
         | {key: result.params.get(key) for key in ("layers", "corpus")}
         | {"corpus_mb": (result.facts.get("corpus_bytes") or math.nan) / 1e6}
         | {key: result.metrics[key] for key in ("perplexity", "masked", "bits_per_byte")}
-        | _with_interval("brain_score", result.scores)
+        | _with_interval("brain_score", result.estimate())
         | {"p_score": result.p_values["p_score"]}
-        | {"share_of_ceiling": result.share_of_ceiling(result.brain_score)}
+        | {"share_of_ceiling": results.share_of_ceiling(result.brain_score)}
         for result in results
     ]
 
@@ -54,19 +57,31 @@ def model_rows(results: Results) -> Rows:
 def fold_rows(results: Results) -> Rows:
     """Folds are counted from one."""
     return [
-        {"model": model, "subject": subject["subject"], "fold": fold + 1}
-        | {name: float(values[index, fold]) for name, values in found.items()}
-        for model, found in results.summaries("folds").items()
-        for index, subject in enumerate(results[model].subjects)
-        for fold in range(found["brain_score"].shape[1])
+        {"model": result.model, "subject": subject["subject"], "fold": fold + 1}
+        | {name: values[index][fold] for name, values in result.folds.items()}
+        for result in results
+        if result.folds
+        for index, subject in enumerate(result.subjects)
+        for fold in range(len(result.folds["brain_score"][index]))
     ]
+
+
+def comparison_rows(results: Results) -> Rows:
+    return results.comparer.rows(results.analysis.statistics.contrasts)
+
+
+def against_best_rows(results: Results) -> Rows:
+    """The comparisons of the model that has the best brain score."""
+    rows: Rows = results.comparisons.to_dict("records")
+    return [row for row in rows if row["a"] == results[0].model]
 
 
 def gain_rows(results: Results) -> Rows:
     rows = [
         {"model": result.model, "brain_score": result.brain_score}
         | {"baseline_score": result.mean("baseline_score")}
-        | _with_interval("gain", result.column("gain"))
+        | {"joint_score": result.mean("baseline_score") + result.mean("gain")}
+        | _with_interval("gain", result.estimate("gain"))
         | {"p_gain": result.p_values["p_gain"]}
         for result in results
         if result.has("gain")
@@ -75,10 +90,7 @@ def gain_rows(results: Results) -> Rows:
 
 
 def seed_rows(results: Results) -> Rows:
-    """The mean and standard deviation over the seeds of each untrained model that has several."""
-    groups: dict[str, list[Result]] = {}
-    for result in (result for result in results if not result.trained):
-        groups.setdefault(result.without_seed(), []).append(result)
+    """The mean and standard deviation over the seeds of each model that has several."""
     return [
         {"model": name, "seeds": len(members)}
         | {
@@ -86,23 +98,34 @@ def seed_rows(results: Results) -> Rows:
             for column in ("brain_score", "gain")
             for ending, summary in (("", np.mean), ("_sd", partial(np.std, ddof=1)))
         }
-        for name, members in groups.items()
+        for name, members in results.comparer.seeds.items()
         if len(members) > 1
     ]
 
 
+def layer_estimates(found: Arrays) -> list[Estimate]:
+    """Return each layer's score, and then the best layer's, from a model's stored layers."""
+    return list(map(estimate, found.get("folds", [*found["scores"], found["best_layer_score"]])))
+
+
 def layer_rows(results: Results) -> Rows:
     return [
-        {"model": model, "layer": str(layer)} | _with_interval("brain_score", scores)
+        {"model": model, "layer": str(layer)} | _with_interval("brain_score", score)
         for model, found in results.summaries("layers").items()
-        for layer, scores in [*enumerate(found["scores"]), ("best", found["best_layer_score"])]
+        for layer, score in zip(
+            [*range(len(found["scores"])), "best"], layer_estimates(found), strict=True
+        )
     ]
+
+
+def _by_fold_if_kept(partition: Arrays, name: str) -> Array:
+    return np.asarray(partition.get(f"folds_{name}", partition[f"mean_{name}"]))
 
 
 def partition_rows(results: Results) -> Rows:
     return [
         {"first": first, "second": second, "part": title}
-        | _with_interval("variance", found[f"mean_{name}"])
+        | _with_interval("variance", estimate(_by_fold_if_kept(found, name)))
         for (first, second), found in results.maps.partitions.items()
         for name, title in zip(PARTS, part_titles(first, second), strict=True)
     ]
@@ -125,9 +148,12 @@ def subject_map_rows(results: Results) -> Rows:
 def contrast_rows(results: Results) -> Rows:
     rows = []
     for contrast in results.contrasts:
-        terms = [n * results[model].column("brain_score") for model, n in contrast.weights.items()]
+        score, gain = (results.comparer.estimate(contrast.weights, each) for each in MEASURES)
         rows.append(
-            {"contrast": contrast.title} | _with_interval("difference", np.sum(terms, axis=0))
+            {"contrast": contrast.title} | _with_interval("difference", score) | {"p": score.p}
+        )
+        rows[-1] |= dict(
+            zip(("gain_difference", "gain_low", "gain_high", "gain_p"), gain, strict=False)
         )
         if test := results.maps.contrast_tests.get(contrast.title):
             rows[-1]["voxels_above"] = int((test.significant & (test.effect > 0)).sum())
@@ -159,12 +185,14 @@ def region_rows(results: Results) -> Rows:
         return []
     rows = []
     for result in results:
-        r = results.maps.by_subject(result.model)
-        rows += [
-            {"region": name, "voxels": len(voxels), "model": result.model}
-            | _with_interval("mean_r", mean_of_known(r[:, voxels], axis=1))
-            for name, voxels in regions.items()
-        ]
+        r, by_fold = results.maps.by_subject(result.model), results.maps.by_fold(result.model)
+        for name, voxels in regions.items():
+            mean = float(mean_of_known(mean_of_known(r[:, voxels], axis=1)))
+            found = estimate(mean_of_known(by_fold[..., voxels], axis=2)).around(mean)
+            rows.append(
+                {"region": name, "voxels": len(voxels), "model": result.model}
+                | _with_interval("mean_r", found)
+            )
     return sorted(rows, key=lambda row: list(regions).index(row["region"]))
 
 
@@ -172,6 +200,8 @@ def region_rows(results: Results) -> Rows:
 BRAIN_TABLES: dict[str, tuple[Callable[[Results], Rows], str | None]] = {
     "models": (model_rows, None),
     "folds": (fold_rows, None),
+    "comparisons": (comparison_rows, None),
+    "against_best": (against_best_rows, None),
     "seeds": (seed_rows, None),
     "gains": (gain_rows, None),
     "regions": (region_rows, "each region"),
@@ -203,6 +233,10 @@ def table_builders(results: Results) -> dict[str, Callable[[], Rows]]:
                 builders[f"{name}_{model}"] = partial(_labelled, labels, *arguments)
                 if model == comparison.main and name != "erp_classes":
                     builders[name] = partial(_labelled, {"model": model} | labels, *arguments)
+        labels = {"model": comparison.main, "simulated": comparison.simulated}
+        builders["erp_loo_by_component"] = partial(
+            _labelled, labels, component_loo_rows, results.store, comparison
+        )
     return builders
 
 
@@ -225,5 +259,5 @@ def _labelled(labels: dict[str, Any], rows: Callable[..., Rows], *arguments: Any
     return [row | labels for row in rows(*arguments)]
 
 
-def _with_interval(name: str, values: Any) -> dict[str, Any]:
-    return dict(zip((name, "low", "high"), interval(values), strict=True))
+def _with_interval(name: str, found: Estimate) -> dict[str, Any]:
+    return {name: found.value, "low": found.low, "high": found.high}

@@ -8,6 +8,7 @@ import numpy as np
 
 from lmfmri.arrays import Array, Arrays
 from lmfmri.data.recording import Shard, Subject
+from lmfmri.encoding.choice import Fits, Pools
 from lmfmri.scoring.problems import Batch, Problem, Regression
 from lmfmri.scoring.voxels import VoxelSet, score_in
 from lmfmri.store import Store, make_key
@@ -32,17 +33,20 @@ class Cohort:
     def shards(self) -> list[Shard]:
         return list(dict.fromkeys(shard for each in self.subjects for shard in each.shards))
 
-    @cached_property
-    def n_chosen(self) -> int:
-        """Count the voxels, over subjects, that are in the voxel set of some fold."""
-        inside = np.asarray(self.voxels.by_fold.any(axis=0))
-        return sum(int(inside[subject.voxels].sum()) for subject in self.subjects)
-
     def read(self, problem: Problem, batches: Sequence[Batch]) -> Arrays:
         """Return the stored results of these batches, joined along their last axis."""
         keys = self.regression.keys(problem, batches)
         stored = self.store.place.map(self.store.read_arrays, keys)
         return {name: np.hstack([each[name] for each in stored]) for name in stored[0]}
+
+    def choose(self, subject: Subject, fits: Sequence[Arrays]) -> Array:
+        """Return the (folds, voxels) R of whichever of a subject's fits the inner folds choose."""
+        sizes, n_scans = (
+            [shard.cost for shard in subject.shards],
+            sum(self.regression.splits.sizes()),
+        )
+        pools = Pools(sizes, n_scans, self.regression.criterion)
+        return pools.choose(Fits.stack([(fit["inner"], fit["r"]) for fit in fits])).test
 
     def score(self, subject: Subject, fold_r: Array) -> float:
         """Average a subject's (folds, voxels) over each fold's voxel set, and then over folds."""

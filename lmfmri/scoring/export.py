@@ -5,7 +5,7 @@ import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ class Export:
             "export",
             design=scoring.extraction.design_key(self.source, self.design),
             trim=self.design.trim,
-            ridge=scoring.regression.key_fields(),
+            ridge=replace(scoring.regression, share_alpha=False).key_fields(),
             grid=study.space.to_json(),
             story=self.story and self.story.story.key,
         )

@@ -10,6 +10,7 @@ from lmfmri.data.recording import Shard
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.splits import Splits
 from lmfmri.store import Store, make_key
+from lmfmri.store.keys import GAIN_VERSION
 
 if TYPE_CHECKING:
     from lmfmri.scoring.scorer import Fitter
@@ -92,14 +93,19 @@ class Regression:
     alphas: list[float]
     criterion: Criterion
     widen: bool
+    share_alpha: bool
 
     def key_fields(self) -> list[object]:
-        """The folds are in the subjects' keys."""
-        return [self.alphas, self.criterion, self.widen]
+        """Return the settings. The folds are in the subjects' keys."""
+        fields: list[object] = [self.alphas, self.criterion, self.widen]
+        return [*fields, "shared"] if self.share_alpha else fields
 
     def group_key(self, problem: Problem, kind: str = Shard.kind) -> str:
         """Return the folder of a problem's batches, so that one listing finds those done."""
-        return make_key(kind, problem=list(problem.key_fields().values()), ridge=self.key_fields())
+        fields: dict[str, object] = {"problem": list(problem.key_fields().values())}
+        if problem.nuisance:
+            fields["version"] = GAIN_VERSION
+        return make_key(kind, **fields, ridge=self.key_fields())
 
     def missing(self, store: Store, problem: Problem, batches: Sequence[Batch]) -> list[Batch]:
         kinds = {batch.kind for batch in batches}

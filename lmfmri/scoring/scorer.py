@@ -1,6 +1,8 @@
 """Scoring batches of voxels, from a stored design and stored subjects to stored results."""
 
 import math
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from lmfmri.scoring.extraction import read_design
 from lmfmri.scoring.problems import Batch, Problem, Refit, Regression, bundles
 from lmfmri.store import Store
 
+if TYPE_CHECKING:
+    from lmfmri.encoding.gain import GainSolver
+
 
 class Fitter:
     """One problem with its solver, which takes seconds to build and then serves any voxels."""
@@ -18,8 +23,6 @@ class Fitter:
     def __init__(
         self, store: Store, regression: Regression, problem: Problem, memory_gb: float
     ) -> None:
-        from lmfmri.encoding.gain import GainSolver
-
         self.store, self.regression, self.problem = store, regression, problem
         designs, layers = self._read_design(problem.design)
         if problem.layer is not None:
@@ -27,17 +30,25 @@ class Fitter:
         if problem.partner and problem.ratio:
             bands = designs, self._read_design(problem.partner)[0]
             designs = join_bands(bands, two_band_weights(*bands, ratio=problem.ratio))
-        nuisance = []
+        self.designs, self._memory_gb = designs, memory_gb
+        self.nuisance: list[list[Array]] = []  # by group of regressors, and by fold
         if problem.nuisance:
             folds, groups = self._read_design(problem.nuisance)
-            nuisance = [[fold[:, columns] for fold in folds] for columns in groups]
-        self.solver = GainSolver(
-            designs,
-            nuisance,
-            regression.alphas,
-            regression.criterion,
-            widen=regression.widen,
-            memory_gb=memory_gb,
+            self.nuisance = [[fold[:, columns] for fold in folds] for columns in groups]
+
+    @cached_property
+    def solver(self) -> GainSolver:
+        from lmfmri.encoding.gain import GainSolver
+
+        ridge = self.regression
+        return GainSolver(
+            self.designs,
+            self.nuisance,
+            ridge.alphas,
+            ridge.criterion,
+            widen=ridge.widen,
+            share_alpha=ridge.share_alpha,
+            memory_gb=self._memory_gb,
         )
 
     def split(self, series: Array) -> list[Array]:
@@ -51,9 +62,11 @@ class Fitter:
         """Store each batch's result."""
         keys = dict(zip(batches, self.regression.keys(self.problem, batches), strict=True))
         shards = [batch for batch in batches if isinstance(batch, Shard)]
-        for bundle in bundles(shards, math.inf) if self.solver.wants_batches else bundles(shards):
+        all_at_once = shards and self.solver.wants_batches
+        for bundle in bundles(shards, math.inf) if all_at_once else bundles(shards):
             runs = zip(*map(self.responses, bundle), strict=True)
-            found = self.solver.score([np.hstack(run) if run[1:] else run[0] for run in runs])
+            joined = [np.hstack(run) if run[1:] else run[0] for run in runs]
+            found = self.solver.score(joined, [shard.cost for shard in bundle])  # each is a pool
             arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}
             arrays |= {"inner": found.model.fold_inner, "end": found.model.fold_end}
             for shard, stop in zip(bundle, np.cumsum([s.cost for s in bundle]), strict=True):

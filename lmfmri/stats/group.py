@@ -1,4 +1,4 @@
-"""Voxelwise tests over subjects, intervals, and overlaps between maps."""
+"""Voxelwise tests of a group's maps, and overlaps between maps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,20 +11,30 @@ from scipy import ndimage, special
 from lmfmri.arrays import Array, Indices, Mask
 from lmfmri.data.space import Space
 from lmfmri.settings import Settings
+from lmfmri.stats.paired import FOLD_DEPENDENCE
 
 MIN_SUBJECTS = 3
 _FLIPS_AT_ONCE = 100
+_ALIKE_VOXELS = 51
+_STORY_DF = 50  # of a variance from that many voxels, whose noise is partly the same
 
 
 class Statistics(Settings):
-    """How group maps are tested. The defaults are the paper's."""
+    """How group maps are tested. The paper's way is `PAPER_STATISTICS`."""
 
     smoothing_mm: NonNegativeFloat = 6.0
     correction: Literal["bonferroni", "fdr", "permutation"] = "bonferroni"
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    story_luck: bool = True
+    """Whether the test allows for the luck that listeners of one story share."""
     permutations: Annotated[int, Field(ge=100, le=100_000)] = 5000
     contrasts: tuple[tuple[str, str], ...] = ()
     """Pairs of models to compare, beside those of the paper."""
+
+    @property
+    def allows_for_story(self) -> bool:
+        """Flipping subjects' signs cannot."""
+        return self.story_luck and self.correction != "permutation"
 
 
 @dataclass(frozen=True)
@@ -61,8 +71,26 @@ def smooth(maps: Array, space: Space, channels: Indices, fwhm_mm: float) -> Arra
     return smoothed
 
 
-def group_test(maps: Array, settings: Statistics, *, two_sided: bool) -> GroupTest:
-    """Test each voxel's mean against zero or, one-sided, for being above it."""
+def story_variance(by_fold: Array, ceiling: Array) -> Array:
+    """Return how much each voxel's group mean varies with the story, from its (folds, voxels).
+
+    A few folds say little of one voxel. The luck grows with the response that subjects share, so
+    each gets at least the mean of the voxels that are nearest to it in their `ceiling`.
+    """
+    own = FOLD_DEPENDENCE * by_fold.var(axis=0, ddof=1) / len(by_fold)
+    known = np.flatnonzero(np.isfinite(own))
+    order = known[np.argsort(np.nan_to_num(ceiling[known]))]
+    own[order] = np.maximum(own[order], ndimage.uniform_filter1d(own[order], _ALIKE_VOXELS))
+    return np.asarray(own)
+
+
+def group_test(
+    maps: Array, settings: Statistics, *, two_sided: bool, story: Array | None = None
+) -> GroupTest:
+    """Test each voxel's mean of (subjects, voxels) against zero or, one-sided, for being above it.
+
+    `story` is each voxel's `story_variance`, which is then added to the variance over subjects.
+    """
     n = np.isfinite(maps).sum(axis=0)
     tested = n >= MIN_SUBJECTS
     values, n = np.nan_to_num(maps[:, tested].astype(np.float64)), n[tested]
@@ -72,9 +100,17 @@ def group_test(maps: Array, settings: Statistics, *, two_sided: bool) -> GroupTe
         spread = np.sqrt((n * squares - sums**2).clip(min=1e-12 * n * squares) / (n - 1))
         return np.asarray(sums / np.where(spread > 0, spread, np.inf))
 
-    t = t_of(values.sum(axis=0))
+    t, df = t_of(sums := values.sum(axis=0)), n - 1.0
+    if story is not None:
+        by_subject = (squares - sums**2 / n).clip(min=0) / (n * (n - 1))
+        total = np.where((total := by_subject + story[tested]) > 0, total, np.inf)
+        shares = by_subject / total, story[tested] / total
+        t = sums / n / np.sqrt(total)
+        df = 1 / (shares[0] ** 2 / df + shares[1] ** 2 / _STORY_DF).clip(
+            min=1e-9
+        )  # Satterthwaite's
     extreme = np.abs(t) if two_sided else t
-    p = special.stdtr(n - 1, -extreme) * (1 + two_sided)
+    p = special.stdtr(df, -extreme) * (2 if two_sided else 1)
     if settings.correction == "bonferroni":
         p = p * len(p)
     elif settings.correction == "fdr":
@@ -100,17 +136,6 @@ def mean_of_known(values: Array, axis: int = 0) -> Array:
     """Like `nanmean`, and quietly NaN where nothing is known."""
     n = np.isfinite(values).sum(axis=axis)
     return np.asarray(np.nansum(values, axis=axis, dtype=np.float64) / np.where(n > 0, n, np.nan))
-
-
-def interval(values: Sequence[float] | Array) -> tuple[float, float, float]:
-    """Return the mean over subjects and its 95% t interval, which holds for this story only."""
-    known = np.asarray(values, dtype=np.float64)
-    known = known[np.isfinite(known)]
-    mean = float(mean_of_known(known))
-    if len(known) < 2:
-        return mean, np.nan, np.nan
-    half = float(special.stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / np.sqrt(len(known)))
-    return mean, mean - half, mean + half
 
 
 def top_share(values: Array, share: float) -> Mask:

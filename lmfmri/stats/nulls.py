@@ -3,7 +3,6 @@
 import numpy as np
 
 from lmfmri.arrays import Array
-from lmfmri.stats.group import mean_of_known
 
 _STRATA = 10
 
@@ -13,16 +12,6 @@ def shift_p(draws: Array) -> float:
     if not np.isfinite(draws[0]):
         return np.nan
     return float(np.mean(draws[np.isfinite(draws)] >= draws[0] - 1e-7))
-
-
-def gain_p(draws: Array) -> float:
-    """Test a gain against zero, by moving up a null that centres below it.
-
-    Useless features cost a little, and more so in the null, whose nuisance effect was fitted to
-    the same data. Left there, it would pass too much, and even gains below zero.
-    """
-    null = draws[1:]
-    return shift_p(np.append(draws[0], null - np.fmin(0, mean_of_known(null))))
 
 
 def pooled_p(observed: Array, null: Array, autocorrelation: Array) -> Array:

@@ -19,7 +19,7 @@ CODE_VERSIONS = {
     "corpus": 1,
     "design": 1,
     "documents": 1,
-    "erp": 1,
+    "erp": 2,
     "export": 1,
     "files": 1,
     "gram": 1,
@@ -33,14 +33,14 @@ CODE_VERSIONS = {
     "reliability": 1,
     "report": 2,
     "result": 1,
-    "sample": 1,
+    "sample": 2,
     "screened": 1,
     "shared": 1,
     "shard": 1,
     "sketch": 1,
     "story": 1,
     "subject": 1,
-    "summary": 1,
+    "summary": 2,
     "surprisal": 1,
     "tokenizer": 1,
     "tokens": 1,
@@ -49,6 +49,7 @@ CODE_VERSIONS = {
     "window": 1,
 }
 # The same, for a change that concerns only some models or files, so that the others' results stay.
+GAIN_VERSION = 2  # of the shards that have one
 LSTM_SURPRISAL_VERSION = 2
 PUBLISHED_TRANSFORMER_VERSION = 2  # of its designs, losses and surprisal
 PARQUET_FEATURES_VERSION = 2

@@ -7,12 +7,13 @@ from lmfmri.erp.settings import Erp
 from lmfmri.scoring.controls import Controls
 from lmfmri.scoring.design import Design, design_grid
 from lmfmri.stats.group import Statistics
-from lmfmri.sweep.settings import PAPER_DESIGN, Revisions, Sweep
+from lmfmri.sweep.settings import PAPER_DESIGN, PAPER_STATISTICS, Revisions, Sweep
 from lmfmri.training.settings import Ngram, Training, grid
 
 __all__ = [
     "PAPER_ALPHAS",
     "PAPER_DESIGN",
+    "PAPER_STATISTICS",
     "Controls",
     "Corpus",
     "Design",

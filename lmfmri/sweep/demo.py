@@ -7,7 +7,6 @@ from lmfmri.data.simulate import simulate_corpus, simulate_study
 from lmfmri.erp.settings import Erp
 from lmfmri.erp.trials.simulate import simulate_trials
 from lmfmri.outputs import open_outputs
-from lmfmri.scoring.controls import Controls
 from lmfmri.store.places import split_output
 from lmfmri.sweep.folder import open_store
 from lmfmri.sweep.settings import Sweep
@@ -45,5 +44,4 @@ def demo_sweep(out: str | Path) -> Sweep:
         corpus=Corpus(books=folder / "corpus", evaluation_bytes=30_000),
         models=[*trainings, "ngram:3", "random", "word-rate"],
         checkpoints=1,
-        controls=Controls(shifts=99, sample=64),
     )

@@ -60,6 +60,9 @@ def compare_predictors(
         "selection": erp.selection,
         "covariates": list(trials.covariates),
         "tagged": trials.tagged,
+        "item_slopes": [
+            p for p in trials.predictors if make_data(trials, p, "items").has_item_slopes
+        ],
         "software": software.used([*_LIBRARIES, "textblob"] if trials.tagged else _LIBRARIES, keys),
         "hashes": {f"Trials, {erp.trials.name}": store.fingerprint([erp.trials])},
     }

@@ -9,7 +9,16 @@ from lmfmri.store.places import open_place, split_output
 
 # All that any command writes in an output folder, besides the store.
 _OUTPUTS = ["report.html", "scores.parquet", "erp_loo.parquet", "erp_effects.parquet", "mlflow.db"]
-_OUTPUTS += ["figures", "tables", "maps", "traces", "artifacts", "export", "earlier"]
+_OUTPUTS += [
+    "comparisons.parquet",
+    "figures",
+    "tables",
+    "maps",
+    "traces",
+    "artifacts",
+    "export",
+    "earlier",
+]
 
 
 def open_store(out: str | Path, *more_outputs: str) -> Store:

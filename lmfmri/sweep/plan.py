@@ -138,7 +138,9 @@ def _plan_scoring(sweep: Sweep, store: Store, extraction: Extraction, study: Stu
     if isinstance(sweep.voxels, Path):
         name, mask = f"mask {sweep.voxels.name}", _read_voxel_mask(sweep.voxels, study)
     alphas = sorted(set(sweep.alphas or PAPER_ALPHAS))
-    regression = Regression(study.splits, alphas, sweep.criterion, sweep.alphas is None)
+    adapts = sweep.alphas is None
+    share_alpha = adapts if sweep.alpha_choice is None else sweep.alpha_choice == "shared"
+    regression = Regression(study.splits, alphas, sweep.criterion, adapts, share_alpha)
     keys = subject_keys(store, study)
     return Scoring(store, study, extraction, regression, sweep.controls, keys, name, mask)
 

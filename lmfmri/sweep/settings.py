@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from lmfmri.results import Results
 
 PAPER_DESIGN = Design(context_sentences=20, positions="raw")
+PAPER_STATISTICS = Statistics(level=0.1, story_luck=False)
 
 
 class Revisions(Settings):
@@ -93,6 +94,8 @@ class Sweep(Settings):
     """Each model is scored under each."""
     alphas: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=250)] | None = None
     """A fixed grid. The default is the paper's, widened wherever the inner folds call for it."""
+    alpha_choice: Literal["shared", "voxel"] | None = None
+    """Whether voxels share their choice of alpha: by default, unless `alphas` fixes the grid."""
     criterion: Criterion = "r"
     voxels: Annotated[
         Literal["srm25", "srm25-all-runs", "all"] | Path, Field(union_mode="left_to_right")

@@ -19,12 +19,16 @@ _MODEL, _IDENTITY = "lmfmri.model", "lmfmri.identity"
 _CONTENT = "lmfmri.content"  # the digest of the whole record, once that is logged
 _NAME = "lmfmri.name"  # the name that lmfmri last gave a run; any other is the user's
 
-_METRICS = ("brain_score", "gain", "perplexity", "elpd_loo", "validation_loss")
+_METRICS = ("brain_score", "gain", "perplexity", "elpd_loo")
 # The columns of the saved view. MLflow sorts them by name, and these fit on 1,440 pixels.
 _VIEW_STATE = {
     "orderByKey": "metrics.`brain_score`",
     "orderByAsc": False,
-    "selectedColumns": [*(f"metrics.`{name}`" for name in _METRICS), "tags.`data`"],
+    "selectedColumns": [
+        *(f"metrics.`{name}`" for name in _METRICS),
+        "tags.`data`",
+        "tags.`vs_best`",
+    ],
 }
 
 
@@ -88,6 +92,8 @@ class Experiment:
         for record, run in logged:
             self._set_state(run, "FINISHED", None)
             self._label(run, record.folder)
+            if not record.tags.items() <= run.data.tags.items():
+                self._log(run.info.run_id, [], {}, record.tags)
         latest = {record.name for record in records if not record.folder}
         for name, others in spare.items():
             for run in others:

@@ -13,7 +13,6 @@ from lmfmri.outputs import folder_name
 from lmfmri.report.folder import Report
 from lmfmri.results import Results
 from lmfmri.results.records import Description, Result, holds_numbers
-from lmfmri.stats.group import interval
 
 _MAIN_METRICS = ["brain_score", "elpd_loo"]
 _NOT_METRICS = {"subject", "voxel_set", "n_voxels", "n_left_out"}  # of a subject's columns
@@ -30,6 +29,7 @@ class RunRecord:
     identity : stands for the model and its analysis, from before it has any result.
     source : the model's key, if it is a model.
     series : (step, value) pairs by metric.
+    tags : how it stands against the best model. Unlike a metric, a tag can change.
     folder : where its report lies within the output, if it is an earlier result.
     own_files, shared_files : its artifacts, by their names in the run. Other runs have the latter.
     """
@@ -41,6 +41,7 @@ class RunRecord:
     simulated: bool = False
     params: dict[str, Any] = field(default_factory=dict)
     series: Curves = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
     folder: str = ""
     own_files: dict[str, Path] = field(default_factory=dict)
     shared_files: dict[str, Path] = field(default_factory=dict)
@@ -69,7 +70,9 @@ class RunRecord:
         return {
             (name, step): value
             for name, points in self.series.items()
-            if not (name.startswith("seeds_") or name.endswith(("elpd_diff", "elpd_dse")))
+            if not (
+                name.startswith("seeds_") or name.endswith(("elpd_diff", "elpd_dse", "of_ceiling"))
+            )
             for step, value in points
         }
 
@@ -94,12 +97,13 @@ def describe_experiments(out: Path, reports: list[Report]) -> dict[str, list[Run
 
 def _runs_by_sweep(results: Results) -> dict[str, dict[str, RunRecord]]:
     """A model with a brain score and ERP fits, from the same weights, has one run for both."""
-    scored, listed = {result.model: _scored_run(result) for result in results}, {}
+    scored, listed = {result.model: _scored_run(results, result) for result in results}, {}
     if results.scoreboard:
         for row in results.table("seeds").to_dict("records"):
             if row["model"] in scored:
                 names = row.keys() - {"model", "seeds", "voxel_set", "simulated"}
                 scored[row["model"]].add({f"seeds_{name}": row[name] for name in names})
+        _tag_against_best(results, scored)
         for sweep, models in results.scoreboard.listed.items():
             listed[sweep] = {name: run for name, run in scored.items() if name in models}
     if not (comparison := results.comparison):
@@ -121,6 +125,14 @@ def _runs_by_sweep(results: Results) -> dict[str, dict[str, RunRecord]]:
             figures = {f"effect_{label}": row["mean"], f"effect_sd_{label}": row["sd"]}
             compared[row["predictor"]].add({prefix + k: v for k, v in figures.items()})
     return listed | {comparison.name: listed.get(comparison.name, {}) | compared}
+
+
+def _tag_against_best(results: Results, runs: dict[str, RunRecord]) -> None:
+    for row in results.table("against_best").to_dict("records"):
+        name = "vs_best" if row["measure"] == "brain_score" else "gain_vs_best"
+        figures = f"{-row['difference']:+.4f} ({-row['high']:+.4f} to {-row['low']:+.4f})"
+        runs[row["b"]].tags[name] = f"{figures}, corrected p {row['p_corrected']:.2g}"
+        runs[row["a"]].tags[name] = "best"
 
 
 def _attach_files(run: RunRecord, out: Path, report: Report) -> None:
@@ -151,16 +163,17 @@ def _model_run(model: Description, analysis: str = "") -> RunRecord:
     return run
 
 
-def _scored_run(result: Result) -> RunRecord:
+def _scored_run(results: Results, result: Result) -> RunRecord:
     run = _model_run(result, result.analysis)
     run.simulated = result.simulated
     finals = {"brain_score": result.brain_score, "brain_score_se": result.standard_error}
     finals["noise_ceiling"] = result.ceiling
-    finals["share_of_ceiling"] = result.share_of_ceiling(result.brain_score)
+    finals["share_of_ceiling"] = results.share_of_ceiling(result.brain_score)
     columns = {"best_layer_score", *result.subjects[0]} - _NOT_METRICS
     finals |= {name: result.mean(name) for name in columns - finals.keys()}
-    finals |= dict(
-        zip(("gain", "gain_low", "gain_high"), interval(result.column("gain")), strict=True)
-    )
+    finals |= dict(zip(("gain", "gain_low", "gain_high"), result.estimate("gain"), strict=False))
+    if result.folds:
+        finals["joint_score"] = finals["baseline_score"] + finals["gain"]
+        _, finals["brain_score_low"], finals["brain_score_high"], *_ = result.estimate()
     run.add(finals | result.p_values)
     return run

@@ -19,8 +19,6 @@ from lmfmri.errors import InputError
 
 LABELS = ("participant", "item", "component", "word_class")
 MIN_ITEMS = 4
-# The priors are in microvolts, where a trial's standard deviation is about five.
-_PLAUSIBLE_SD = (0.01, 1000)
 
 
 @dataclass(frozen=True)
@@ -76,12 +74,8 @@ class Trials:
                 and abs(values.corr(self.rows["amplitude"])) > 0.9999
             ):
                 raise InputError(f"The predictor {name} is the amplitude itself.")
-        spread = self.rows["amplitude"].std()
-        if not _PLAUSIBLE_SD[0] < spread < _PLAUSIBLE_SD[1]:
-            raise InputError(
-                f"The amplitudes have a standard deviation of {spread:.2g}. The model's priors are "
-                "in microvolts, so convert them."
-            )
+        if self.rows["amplitude"].nunique() < 2:
+            raise InputError("The amplitude is the same in every trial.")
         return self
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from lmfmri.arrays import AnyArray
 from lmfmri.results.records import Result
-from lmfmri.stats.group import interval
+from lmfmri.stats.paired import Estimate
 from lmfmri.training.families import FAMILIES
 
 STYLE: Any = {
@@ -31,6 +31,7 @@ MAX_ROWS = 60
 _COLOURS = {name: family.colour for name, family in FAMILIES.items()} | {"ngram": "#CC79A7"}
 _NAMES = {name: family.title for name, family in FAMILIES.items()} | {"ngram": "N-gram"}
 _MARKERS = "osD^vP*X"
+_MAX_IN_A_LEGEND = len(_MARKERS)
 
 
 def by_subject(
@@ -41,7 +42,7 @@ def by_subject(
     for row, result in enumerate(results):
         colour, values = _colour(result), result.column(column)
         (mean, low, high), jitter = (
-            interval(values),
+            result.estimate(column)[:3],
             np.linspace(-0.22, 0.22, len(values) + 2)[1:-1],
         )
         axes.plot(values, row + jitter, ".", color=colour, alpha=0.35, ms=4, mew=0)
@@ -54,16 +55,16 @@ def by_subject(
     return figure
 
 
-def depth_curves(curves: Sequence[tuple[Result, AnyArray]]) -> Figure:
-    """Draw (layers, subjects) scores by depth. A model shares a panel with its untrained twins."""
-    panels: dict[str, list[tuple[Result, AnyArray]]] = {}
+def depth_curves(curves: Sequence[tuple[Result, list[Estimate]]]) -> Figure:
+    """Draw each layer's score. A model shares a panel with its untrained twins."""
+    panels: dict[str, list[tuple[Result, list[Estimate]]]] = {}
     for result, scores in sorted(curves, key=lambda pair: not pair[0].trained):
         panels.setdefault(str(result.id.trained()), []).append((result, scores))
     figure, row = _panels(dict.fromkeys(panels, ()), share_y=True)
     for axes, (name, members) in zip(row, panels.items(), strict=True):
         axes.set_title(clip(name, 120 // min(len(panels), 4)))
         for result, scores in members:
-            mean, low, high = np.array([*map(interval, scores)]).T
+            mean, low, high = np.array(scores).T[:3]
             colour = _colour(result) if result.trained else "0.55"
             if result is members[0][0]:
                 axes.fill_between(range(len(mean)), low, high, color=colour, alpha=0.15, lw=0)
@@ -127,7 +128,7 @@ def perplexity_against_score(results: Sequence[Result]) -> Figure | None:
             ]
             if len(path[0]) > 2:
                 axes.plot(*path, ".-", color=shade, lw=0.8, ms=3)
-            mean, low, _ = interval(result.scores)
+            mean, low, *_ = result.estimate()
             axes.errorbar(
                 result.metrics["perplexity"], mean, mean - low, fmt=_MARKERS[n % len(_MARKERS)],
                 color=shade, ms=4, lw=0.8, label=_short(result),
@@ -147,6 +148,23 @@ def perplexity_against_score(results: Sequence[Result]) -> Figure | None:
         )
         _legend_below(axes)
     row[0].set_ylabel("Brain score")
+    return figure
+
+
+def bits_against_score(results: Sequence[Result]) -> Figure:
+    """Draw brain score against bits per byte, for models of any family."""
+    figure = new_figure(5, 3.2)
+    axes = figure.add_subplot(xlabel="Bits per byte", ylabel="Brain score", xmargin=0.15)
+    for result in results:
+        bits, (mean, low, *_) = result.metrics["bits_per_byte"], result.estimate()
+        axes.errorbar(bits, mean, mean - low, fmt="o", color=_colour(result), ms=4, lw=0.8)
+    named = len(results) <= _MAX_IN_A_LEGEND
+    labels = [clip(r.model, 32) if named else _NAMES.get(r.family, r.family) for r in results]
+    keys = dict(zip(labels, axes.containers, strict=True))
+    if named:  # several may have one family's colour
+        for (line, *_), marker in zip(keys.values(), _MARKERS, strict=False):
+            line.set_marker(marker)
+    figure.legend([line for line, *_ in keys.values()], keys, loc="outside right upper", fontsize=6)
     return figure
 
 
@@ -175,7 +193,7 @@ def score_by_setting(results: Sequence[Result]) -> Figure | None:
             x = np.array([order.index(_level(r, key)) for r in line]) + 0.3 * (
                 (n + 0.5) / len(lines[key]) - 0.5
             )
-            mean, low, _ = np.array([interval(result.scores) for result in line]).T
+            mean, low, *_ = np.array([result.estimate() for result in line]).T
             style = "o-" if line[0].trained else "o--"
             axes.errorbar(
                 x,

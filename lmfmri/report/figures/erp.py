@@ -16,7 +16,7 @@ from lmfmri.report.figures.charts import WIDTH, clip, new_figure
 from lmfmri.results.erp import Rows
 
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"]
-_SLOPE = "Slope (µV per SD)"
+_SLOPE = "Slope (amplitude per SD)"
 
 
 def effects(fits: dict[str, Fit]) -> Figure:
@@ -143,7 +143,7 @@ def checks(fit: Fit) -> Figure:
             arrays[f"{name}_quantiles"].T, arrays["shares"], color=_COLOURS[0], lw=0.5, alpha=0.3
         )
         axes.plot(arrays["observed_quantiles"], arrays["shares"], color="black", lw=1)
-        axes.set(title=f"{name.capitalize()} predictive", xlabel="Amplitude (µV)")
+        axes.set(title=f"{name.capitalize()} predictive", xlabel="Amplitude")
     prior.set(
         xlim=5 * np.abs(arrays["observed_quantiles"]).max() * np.array([-1, 1]),
         ylabel="Share below",
@@ -153,7 +153,7 @@ def checks(fit: Fit) -> Figure:
     spread.plot(arrays["observed_sd"], rows, "o", color="black", ms=4)
     spread.set_yticks(rows, [clip(name, 14) for name in fit.levels["component"]])
     spread.set(
-        title="Posterior predictive", xlabel="SD of amplitudes (µV)", ylim=(len(rows) - 0.5, -0.5)
+        title="Posterior predictive", xlabel="SD of amplitudes", ylim=(len(rows) - 0.5, -0.5)
     )
     spread.xaxis.set_major_formatter(ScalarFormatter(useOffset=False))
     return figure

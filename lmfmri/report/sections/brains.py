@@ -14,8 +14,13 @@ from lmfmri.report.sections.methods import (
     describe_voxels,
     methods_paragraphs,
 )
+from lmfmri.results import overview
 from lmfmri.results.contrasts import twins
 
+_PERPLEXITY = (
+    "Perplexity is the number of tokens that a model is, in effect, choosing among; it compares "
+    "only within one tokenizer."
+)
 _CONTRASTS = {
     "asked": "The contrasts that were asked for",
     "training": "The effect of training",
@@ -46,16 +51,15 @@ def add_brain_scores(page: Page) -> None:
         _training,
     ):
         add(page)
-    best = results[0]
-    ceiling = f" The noise ceiling is {best.ceiling:.4f}." if len(best.subjects) > 1 else ""
-    page.summaries.append(
-        f"The best of {len(results)} models is {best.model}, with a brain score of "
-        f"{best.brain_score:.4f}.{ceiling} {_scored_over(page)}"
-    )
+    if older := [result.model for result in results if not result.folds]:
+        page.notes.append(
+            f"Release 0.1 kept no scores by fold for {', '.join(older)}. Until they are scored "
+            "again they are in no comparison, and their intervals hold for this story only."
+        )
     if results.scoreboard and results.scoreboard.failed:
         page.notes.append(f"These failed: {', '.join(results.scoreboard.failed)}.")
     page.notes += analysis.facts["notes"]
-    page.methods += methods_paragraphs(analysis, list(results), contrasts=bool(results.contrasts))
+    page.methods += methods_paragraphs(results)
     page.hashes |= analysis.facts["hashes"]
     page.hashes |= {f"Model {r.model}": r.source.split("/")[1] for r in results}
 
@@ -73,8 +77,15 @@ def _scores(page: Page) -> None:
     )
     page.figure(section, "brain_scores", dots, caption, names)
     caption = f"{_scored_over(page)} {INTERVALS} {SHIFTS}"
-    page.table(section, "models", f"{caption} Perplexity compares only within one tokenizer.")
+    caption = f"{caption} {page.results.ceiling_problem or ''}".strip()
+    page.table(section, "models", f"{caption} {_PERPLEXITY}")
     page.save_table("folds")
+    page.save_table("comparisons")
+    caption = (
+        f"The best model, a, less each other. {INTERVALS} The corrected p allows for all pairs of "
+        "models, which are in comparisons.parquet."
+    )
+    page.table(section, "against_best", caption)
     if maps.has_many_voxels:
         chosen = maps.voxels["overall"]
         ordered = sorted(best, key=lambda r: (str(r.id.trained()), r.trained))
@@ -102,7 +113,7 @@ def _where(page: Page) -> None:
     if maps.testable:
         tests = {name: maps.test({name: 1}, two_sided=False) for name in names}
         shown = {name: (test.effect, test.significant) for name, test in tests.items()}
-        threshold = describe_threshold(analysis.statistics)
+        threshold = describe_threshold(page.results)
     else:
         shown = {name: (maps.mean(name), maps.mean(name) > 0) for name in names}
         threshold = "with too few subjects to test"
@@ -115,8 +126,9 @@ def _where(page: Page) -> None:
 
 def _contrasts(page: Page) -> None:
     section, results, tests = "Contrasts", page.results, page.results.maps.contrast_tests
-    threshold = f"two-sided, {describe_threshold(results.analysis.statistics)}"
-    caption = f"Paired differences in brain score. {_scored_over(page)} {INTERVALS}"
+    threshold = f"two-sided, {describe_threshold(results)}"
+    caption = f"Differences in brain score, and in gain. {_scored_over(page)} {INTERVALS}"
+    caption += " Each p is for its contrast alone."
     if tests:
         caption += f" Significant voxels are counted over the whole mask, {threshold}."
     page.table(section, "contrasts", caption)
@@ -167,6 +179,12 @@ def _overlaps(page: Page) -> None:
 def _training(page: Page) -> None:
     section, results = "Training and perplexity", page.results[: charts.MAX_ROWS]
     names = [result.model for result in results if result.trained]
+    if compared := overview.with_bits_per_byte(page.results):
+        caption = (
+            "Brain score against bits per byte, which compares across tokenizers. The rank "
+            f"correlation is {overview.rank_correlation(compared):+.2f}. {INTERVALS}"
+        )
+        page.figure(section, "bits_per_byte", charts.bits_against_score(compared), caption, names)
     caption = f"Score against perplexity. Lines join a model's checkpoints. {INTERVALS}"
     page.figure(section, "perplexity", charts.perplexity_against_score(results), caption, names)
     caption = f"Brain score by what the sweep varied. {INTERVALS}"

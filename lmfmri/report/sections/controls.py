@@ -8,7 +8,7 @@ from lmfmri.report.page import Page
 from lmfmri.report.sections.cortex import add_maps
 from lmfmri.report.sections.methods import INTERVALS, SHIFTS
 from lmfmri.results.maps import PARTS
-from lmfmri.results.tables import part_titles
+from lmfmri.results.tables import layer_estimates, part_titles
 from lmfmri.stats.group import mean_of_known
 
 _MAX_DEPTH_CURVES = 24
@@ -23,7 +23,9 @@ def gains(page: Page) -> None:
     drawn = [results[name] for name in names[: charts.MAX_ROWS]]
     figure = charts.by_subject(drawn, "gain", "Gain over the nuisance model (R)", {})
     page.figure(section, "gains", figure, caption, names)
-    page.table(section, "gains", f"The baseline is the nuisance model alone. {INTERVALS} {SHIFTS}")
+    page.table(
+        section, "gains", f"The gain is the joint score less the baseline. {INTERVALS} {SHIFTS}"
+    )
     means = {name: maps.mean(name, "gain") for name in names}
     shown = {
         name: (gain, maps.voxels["overall"] & np.isfinite(gain)) for name, gain in means.items()
@@ -36,7 +38,7 @@ def layers(page: Page) -> None:
     section, results = "Layers", page.results
     if not (found := results.summaries("layers")):
         return
-    curves = [(results[name], own["scores"]) for name, own in found.items()]
+    curves = [(results[name], layer_estimates(own)[:-1]) for name, own in found.items()]
     caption = f"Each layer alone; 0 is the embedding. Each dashed line is one seed. {INTERVALS}"
     page.figure(
         section, "layers", charts.depth_curves(curves[:_MAX_DEPTH_CURVES]), caption, list(found)
@@ -44,7 +46,7 @@ def layers(page: Page) -> None:
     page.table(
         section,
         "layers",
-        f"“Best” gives each voxel the layer that its inner folds chose. {INTERVALS}",
+        f"“Best” is the layer that each subject's training data chose. {INTERVALS}",
     )
     depths = {name: own["best_layer"] / (len(own["scores"]) - 1) for name, own in found.items()}
     shown = {

@@ -2,6 +2,7 @@
 
 import shutil
 
+from lmfmri.erp.data import USUAL_SD
 from lmfmri.erp.fit import MAX_RHAT, MIN_ESS, read_fit
 from lmfmri.erp.psis import HIGH_K
 from lmfmri.erp.settings import NO_PREDICTOR
@@ -30,6 +31,11 @@ def add_comparison(page: Page, comparison: Comparison) -> None:
             "that point's elpd unreliable."
         )
         page.table("ERP comparison", f"erp_loo_{model}", caption)
+    caption = f"The {comparison.main} model, in each component alone. The tables above pool them."
+    if any(len(fit.levels["component"]) > 1 for fit in fits[comparison.main].values()):
+        page.table("ERP comparison", "erp_loo_by_component", caption)
+    else:
+        page.save_table("erp_loo_by_component")
     shown = {m: kept for m, rows in ranked.items() if (kept := [r for r in rows if r["converged"]])}
     if shown:
         caption = "Differences in elpd with one dse; and for each pair, against their correlation."
@@ -51,8 +57,9 @@ def add_comparison(page: Page, comparison: Comparison) -> None:
             figure = erp_charts.effects(drawn)
             page.figure("ERP effects", f"erp_effects_{model}", figure, caption, list(drawn))
         caption = (
-            f"The {model} model: total slopes in µV per SD of the predictor, averaged over word "
-            "classes. The paper plots the offset, which leaves out the common slope."
+            f"The {model} model: total slopes, in the amplitudes' unit per SD of the predictor, "
+            "averaged over word classes."
+            " The paper plots the offset, which leaves out the common slope."
         )
         page.table("ERP effects", f"erp_effects_{model}", caption, digits=3)
         caption = f"The {model} model: the same by word class, averaged over components."
@@ -69,7 +76,6 @@ def add_comparison(page: Page, comparison: Comparison) -> None:
             figure = erp_charts.subsets(effect_rows({"all trials": whole} | parts))
             caption = f"Slopes with 95% intervals, refitted on random subsets; {of}."
             page.figure("ERP checks", "erp_subsets", figure, caption, [best])
-        page.summaries.append(f"The predictor with the highest elpd is {best}.")
 
     for name in ("erp_loo", "erp_effects"):
         table = results.table(name)
@@ -121,6 +127,16 @@ def _methods_paragraph(comparison: Comparison) -> str:
             f"The items model added {covariates if facts['covariates'] else ''}an intercept per "
             "item and component wherever items were repeated."
         )
+        if "item_slopes" in facts:  # release 0.1 had neither
+            sentences.append(
+                "Its priors applied to amplitudes centred and scaled to a standard deviation of "
+                f"{USUAL_SD:g}."
+            )
+        if varying := facts.get("item_slopes"):
+            sentences.append(
+                f"It had a correlated slope per item and component for {', '.join(varying)}, which "
+                "varied within items."
+            )
     left_out = " and ".join(f"{_LEFT_OUT[m]} for the {m} model" for m in comparison.fits)
     software = [facts["software"], *(model.facts.get("software", {}) for model in described)]
     sentences.append(

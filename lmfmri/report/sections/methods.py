@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from lmfmri.data.recording import SHARD_VOXELS
 from lmfmri.models.sources import is_transformer
 from lmfmri.report.sections.model_methods import count, describe_models, describe_software
+from lmfmri.results import Results
 from lmfmri.results.analysis import Analysis
 from lmfmri.results.records import Result
 from lmfmri.scoring.design import Design
 from lmfmri.scoring.nuisance import NAMES
-from lmfmri.stats.group import MIN_SUBJECTS, Statistics
 
-INTERVALS = "Intervals are 95%, over subjects, and hold for this story."
+INTERVALS = "Intervals are 95%, and allow for listeners and story."
 SHIFTS = "Any p is against shifts of the stimulus in time."
+_POOLS = f"each pool of up to {SHARD_VOXELS:,} of a subject's voxels"
 _RESPONSES = {
     "spm": "a 1 s boxcar at its {event}, convolved with SPM's haemodynamic response",
     "glover": "a 1 s boxcar at its {event}, convolved with Glover's haemodynamic response",
@@ -36,21 +38,25 @@ def describe_voxels(analysis: Analysis) -> str:
     return descriptions.get(analysis.voxel_set, f"the voxels of the {analysis.voxel_set}")
 
 
-def describe_threshold(statistics: Statistics) -> str:
+def describe_threshold(results: Results) -> str:
+    statistics = results.analysis.statistics
     correction = _CORRECTIONS[statistics.correction].format(permutations=statistics.permutations)
-    return f"thresholded at {statistics.level:g} by {correction}"
+    over = "over subjects alone, as in Pasquiou et al. (2022), which holds for this story only"
+    if results.maps.allows_for_story:
+        over = "allowing for listeners and story"
+    return f"thresholded at {statistics.level:g} by {correction}, {over}"
 
 
-def methods_paragraphs(analysis: Analysis, results: list[Result], *, contrasts: bool) -> list[str]:
+def methods_paragraphs(results: Results) -> list[str]:
     """Return a paragraph each on the data, the models and the analysis."""
-    facts = analysis.facts
+    analysis, facts = results.analysis, results.analysis.facts
     designs = [Design(**{"positions": "raw"} | own) for own in facts["designs"]]  # see key_fields
     models = {str(result.id.with_design("")): result for result in results}
     steps = [
         *_describe_features(facts, designs, models),
         _describe_ridge(analysis),
         *_describe_controls(analysis, results),
-        *_describe_group(analysis, len(results[0].subjects), contrasts=contrasts),
+        *_describe_group(results),
         describe_software([result.facts["software"] for result in results]),
     ]
     data = _describe_data(analysis, len(results[0].subjects))
@@ -145,15 +151,19 @@ def _describe_ridge(analysis: Analysis) -> str:
             f"Inner folds chose each voxel's penalty by {criterion} from {len(alphas)} values "
             f"between {alphas[0]:g} and {alphas[-1]:g}"
         )
+    if facts.get("share_alpha"):
+        penalty = penalty.replace("each voxel's penalty", f"a penalty for {_POOLS}")
     if facts["widen"]:
         penalty += ", a grid that could move and widen to suit the features"
+    if facts.get("share_alpha") and len(alphas) > 1:
+        penalty += "; a voxel took its own only where that was clearly better"
     return (
         f"Ridge regression was nested in {len(facts['fold_scans'])} folds, {folds}. {penalty}. "
         f"The brain score is the mean test correlation over {describe_voxels(analysis)}."
     )
 
 
-def _describe_controls(analysis: Analysis, results: list[Result]) -> list[str]:
+def _describe_controls(analysis: Analysis, results: Results) -> list[str]:
     facts, sentences = analysis.facts, []
     if any(result.has("gain") for result in results):
         marks = ["punctuation rate"] if facts["n_marks"] else []
@@ -162,18 +172,9 @@ def _describe_controls(analysis: Analysis, results: list[Result]) -> list[str]:
             f"regressors ({', '.join([*NAMES, *marks, *facts['regressors']])}), less that of the "
             "regressors alone."
         )
-    if tested := [result for result in results if result.params["shifts"]]:
-        shifts = _either(sorted(result.params["shifts"] for result in tested))
-        samples = _either(f"{result.facts['sample']:,}" for result in tested)
-        sentences.append(
-            f"P-values are from {shifts} refits with the stimulus of each fold circularly shifted, "
-            f"alike for all subjects, on {samples} of their voxels."
-        )
-    if any(math.isfinite(result.p_values["p_gain"]) for result in results):
-        sentences.append(
-            "For a gain, the part that the nuisance explains stayed in place, and a null below "
-            "zero was centred on zero."
-        )
+    if "share_alpha" in facts and any(result.has("gain") for result in results):
+        sentences.append(f"The inner folds chose the bands' weights for {_POOLS}.")
+    sentences += _describe_shifts([result for result in results if result.params["shifts"]])
     if any(result.has("best_layer_score") for result in results):
         sentences.append("Layers were also scored alone, and the best was chosen on inner folds.")
     if analysis.partitions:
@@ -190,9 +191,46 @@ def _describe_controls(analysis: Analysis, results: list[Result]) -> list[str]:
     return sentences
 
 
-def _describe_group(analysis: Analysis, n_subjects: int, *, contrasts: bool) -> list[str]:
-    if n_subjects == 1:
-        return []
+def _describe_shifts(tested: list[Result]) -> list[str]:
+    sentences = []
+    if current := [result for result in tested if "null_voxels" in result.facts]:
+        shifts = _either(sorted(result.params["shifts"] for result in current))
+        voxels = _either(result.facts["null_voxels"] for result in current)
+        sentences.append(
+            f"P-values are from {shifts} circular shifts of each fold, alike for all subjects. The "
+            "statistic was the product of held-out predictions and responses, summed over "
+            f"{voxels} voxels of the set, at whichever of five penalties made it most extreme."
+        )
+        if any(math.isfinite(result.p_values["p_gain"]) for result in current):
+            sentences.append("For a gain, the nuisance regressors were first regressed out.")
+    if older := [result for result in tested if "null_voxels" not in result.facts]:  # release 0.1
+        shifts = _either(sorted(result.params["shifts"] for result in older))
+        samples = _either(f"{result.facts['sample']:,}" for result in older)
+        sentences.append(
+            f"The p-values of {', '.join(result.model for result in older)} are from {shifts} "
+            f"refits with each fold circularly shifted, on {samples} voxels."
+        )
+    return sentences
+
+
+def _describe_intervals(results: Results) -> list[str]:
+    if not any(result.folds for result in results):
+        return ["Intervals are 95%, over subjects, and hold for this story."]
+    effects = "subjects and folds as crossed random effects"
+    if len(results[0].subjects) == 1:
+        effects = "the variance over folds, doubled since folds train each other"
+    sentences = [f"Intervals are 95%, and they and the tests of differences took {effects}."]
+    if any(len(members) > 1 for members in results.comparer.seeds.values()):
+        sentences.append("Where a model had several seeds, a difference added their variance.")
+    if len(results) > 2:
+        sentences.append("Holm's method corrected for the number of pairs of models.")
+    return sentences
+
+
+def _describe_group(results: Results) -> list[str]:
+    analysis = results.analysis
+    if len(results[0].subjects) == 1:
+        return _describe_intervals(results)
     components, statistics = analysis.facts["components"], analysis.statistics
     predictor = "their mean in the same channel"
     if components:
@@ -201,15 +239,20 @@ def _describe_group(analysis: Analysis, n_subjects: int, *, contrasts: bool) -> 
         "The noise ceiling is the same score for a prediction of each subject from the others, "
         f"by {predictor}."
     ]
-    if analysis.space.kind != "matrix" and n_subjects >= MIN_SUBJECTS:
+    if results.maps.testable:
         is_smoothed = analysis.space.kind == "volume" and statistics.smoothing_mm > 0
         smoothed = f"smoothed ({statistics.smoothing_mm:g} mm FWHM), " if is_smoothed else ""
-        sides = "one-sided for R, two-sided for differences" if contrasts else "one-sided"
+        sides = "one-sided for R, two-sided for differences" if results.contrasts else "one-sided"
         sentences.append(
             f"Subjects' maps were {smoothed}tested with one-sample t-tests ({sides}) and "
-            f"{describe_threshold(statistics)}."
+            f"{describe_threshold(results)}."
         )
-    return [*sentences, INTERVALS]
+        if results.maps.allows_for_story:
+            sentences.append(
+                "To the variance over subjects, those tests added twice that over folds, taken as "
+                "at least its mean among voxels with a like noise ceiling."
+            )
+    return [*sentences, *_describe_intervals(results)]
 
 
 def _either(texts: Iterable[Any]) -> str:

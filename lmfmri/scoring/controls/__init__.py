@@ -22,8 +22,8 @@ class Controls(Settings):
     """Over the nuisance model."""
     shifts: Annotated[int, Field(ge=0, le=100_000), Shifts] = 199
     """Draws of the null that shifts the stimulus in time."""
-    sample: Annotated[int, Field(ge=1, le=16384)] | None = None
-    """The voxels, over subjects, that the null is fitted to. Defaults to what is cheap."""
+    sample: Annotated[int, Field(ge=1)] | None = None
+    """Limits that null to about so many voxels, over subjects. By default it has the whole set."""
     layers: Annotated[bool, Layers] = False
     subject_maps: Annotated[bool, SubjectMaps] = False
     partitions: tuple[tuple[str, str], ...] = ()

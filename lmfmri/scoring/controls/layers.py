@@ -1,23 +1,21 @@
 """Each layer scored alone, and the best layer as the inner folds choose it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lmfmri.arrays import Array, Arrays
-from lmfmri.data.recording import Subject
-from lmfmri.encoding.scores import choose
+from lmfmri.arrays import Arrays
 from lmfmri.scoring.controls.control import Control
 from lmfmri.scoring.problems import Work
 from lmfmri.stats.group import mean_of_known
 
 
 class Layers(Control):
-    """The summary has (layers, subjects) `scores` and a `best_layer` map; for one layer, nothing.
+    """The summary has each subject's `scores` by layer, and the group's `best_layer` map.
 
-    In `best_layer_score` each voxel has its own best layer. The map has the group's.
+    `folds` has those scores by fold, as (layers, subjects, folds), and then the best layer's. A
+    model with one layer has an empty summary.
     """
 
     kind = "layers"
@@ -36,23 +34,22 @@ class Layers(Control):
         cohort, problems = self.cohort, list(self.work())
         if not problems:
             return {}
-        scores = np.empty((len(problems), len(cohort.subjects)))
-        total, best_scores = np.zeros((len(problems), *cohort.voxels.by_fold.shape)), []
-        scored = np.zeros(total.shape[-1], dtype=bool)
-
-        def fits(index: int, subject: Subject) -> Iterator[tuple[Array, Array]]:
-            for layer, problem in enumerate(problems):
-                found = cohort.read(problem, subject.shards)
-                scores[layer, index] = cohort.score(subject, found["r"])
-                total[layer][:, subject.voxels] += np.nan_to_num(found["inner"])
-                scored[subject.voxels] |= np.isfinite(found["r"]).all(axis=0)
-                yield found["inner"], found["r"]
-
-        for index, subject in enumerate(cohort.subjects):
-            best_scores.append(cohort.score(subject, choose(fits(index, subject))[1]))
+        total = np.zeros((len(problems), *cohort.voxels.by_fold.shape))
+        scored, by_subject = np.zeros(total.shape[-1], dtype=bool), []
+        for subject in cohort.subjects:
+            fits = [cohort.read(problem, subject.shards) for problem in problems]
+            fold_r = [*(fit["r"] for fit in fits), cohort.choose(subject, fits)]
+            by_subject.append([cohort.fold_scores(subject, r) for r in fold_r])
+            total[..., subject.voxels] += np.nan_to_num([fit["inner"] for fit in fits])
+            scored[subject.voxels] |= np.isfinite(fold_r[-1]).all(axis=0)
+        folds = np.swapaxes(by_subject, 0, 1)
         votes = (total.argmax(axis=0) == np.arange(len(problems))[:, None, None]).sum(axis=1)
-        best_layer = np.where(scored, votes.argmax(axis=0), np.nan)
-        return {"scores": scores, "best_layer_score": best_scores, "best_layer": best_layer}
+        return {
+            "folds": folds,
+            "scores": folds[:-1].mean(axis=2),
+            "best_layer_score": folds[-1].mean(axis=1),
+            "best_layer": np.where(scored, votes.argmax(axis=0), np.nan),
+        }
 
     def add_to(self, record: dict[str, Any]) -> None:
         if found := self.read():

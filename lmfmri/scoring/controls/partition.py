@@ -1,19 +1,25 @@
 """The variance that each of two models explains alone, and that they share."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from lmfmri.arrays import Array, Arrays
 from lmfmri.encoding.alphas import BAND_RATIOS
 from lmfmri.encoding.bands import partition
-from lmfmri.encoding.scores import choose
 from lmfmri.scoring.controls.control import Control
 from lmfmri.scoring.problems import Problem, Work
 
 
 @dataclass(frozen=True)
 class Partition(Control):
-    """The summary has each part's (subjects, channels) map, and as `mean_PART` subjects' means."""
+    """The summary has each part's (subjects, channels) map, and its means over the voxel set.
+
+    Those are `mean_PART` by subject, and `folds_PART` by subject and fold. A part is no mean over
+    folds, so the latter are the jackknife's pseudo-values, which vary as such means would.
+    """
 
     kind = "partition"
 
@@ -33,12 +39,15 @@ class Partition(Control):
     def summarise(self) -> Arrays:
         cohort, problems = self.cohort, list(self.work())
         maps: dict[str, Array] = {}
-        means: dict[str, list[float]] = {}
+        means: dict[str, list[Any]] = defaultdict(list)
         for index, subject in enumerate(cohort.subjects):
             fits = {problem: cohort.read(problem, subject.shards) for problem in problems}
-            _, joint = choose((fit["inner"], fit["r"]) for fit in fits.values())
-            fold_r = (fits[self.problem]["r"], fits[self.second]["r"], joint)
+            joint = cohort.choose(subject, list(fits.values()))
+            fold_r, n = (fits[self.problem]["r"], fits[self.second]["r"], joint), len(joint)
+            without_each = partition(*((r.sum(axis=0) - r) / (n - 1) for r in fold_r))
             for name, values in partition(*(r.mean(axis=0) for r in fold_r)).items():
                 maps.setdefault(name, cohort.new_map())[index, subject.voxels] = values
-                means.setdefault(f"mean_{name}", []).append(cohort.score(subject, values))
+                means[f"mean_{name}"].append(whole := cohort.score(subject, values))
+                rest = np.array([cohort.score(subject, each) for each in without_each[name]])
+                means[f"folds_{name}"].append(whole + (n - 1) * (rest.mean() - rest))
         return {**maps, **means}

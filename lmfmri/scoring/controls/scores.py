@@ -1,5 +1,7 @@
 """Each subject's brain score and gain: over all folds with their maps, and fold by fold."""
 
+from typing import Any
+
 import numpy as np
 
 from lmfmri.arrays import Array, Arrays, Mask
@@ -41,16 +43,21 @@ class Scores(Control):
 
 
 class Folds(Control):
-    """The summary has each of the `MEASURES` as (subjects, folds)."""
+    """The summary has each of the `MEASURES` as (subjects, folds), and `r` with channels too."""
 
     kind = "folds"
 
     def summarise(self) -> Arrays:
-        cohort = self.cohort
-        rows = [
-            _by_fold(cohort, s, cohort.read(self.problem, s.shards))[0] for s in cohort.subjects
-        ]
-        return {name: [row[name] for row in rows] for name in MEASURES}
+        cohort, rows = self.cohort, []
+        r = np.full((len(cohort.subjects), *cohort.voxels.by_fold.shape), np.nan, dtype=np.float16)
+        for index, subject in enumerate(cohort.subjects):
+            found = cohort.read(self.problem, subject.shards)
+            rows.append(_by_fold(cohort, subject, found)[0])
+            r[index][:, subject.voxels] = found["r"]
+        return {"r": r, **{name: [row[name] for row in rows] for name in MEASURES}}
+
+    def add_to(self, record: dict[str, Any]) -> None:
+        record["folds"] = {name: values.tolist() for name, values in self.read(*MEASURES).items()}
 
 
 def _by_fold(cohort: Cohort, subject: Subject, found: Arrays) -> tuple[dict[str, Array], Mask]:

@@ -65,9 +65,9 @@ class Permuted(Refit):
         """Return (draws, voxels) of R, and each voxel's autocorrelation."""
         runs, null = fitter.responses(self.shard), []
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
-        size = max(1, _PERMUTED_AT_ONCE // self.shard.cost)
+        size, score = max(1, _PERMUTED_AT_ONCE // self.shard.cost), fitter.solver.null_scorer(runs)
         for start in range(0, self.n_draws, size):
             copies = [np.tile(run, min(size, self.n_draws - start)) for run in runs]
-            null.append(fitter.solver.plain(block_permuted(copies, self.block, rng)).r)
+            null.append(score(block_permuted(copies, self.block, rng)))
         r = np.concatenate(null).reshape(self.n_draws, -1)
         return {"r": r, "autocorrelation": autocorrelation(runs)}
