@@ -9,36 +9,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from calibration import Bench
 from features import story_of
 from harness import report, seconds
 
 from lmfmri.actors.features import read_layers
-from lmfmri.data.fmri.bold import read_bold
-from lmfmri.data.fmri.cleaning import clean
-from lmfmri.data.study import load_study
-from lmfmri.encoding import nested_ridge
 from lmfmri.models.sources import load_model
 from lmfmri.sweep import Design
 
 WINDOWS = [120, 128, 470, 512, 900, 1024]
 
 
-def responses(study):
-    """Return each run as (scans, all subjects' usable channels)."""
-    runs = [
-        np.hstack([clean(read_bold(files[n], study.channels)) for files in study.bold.values()])
-        for n in range(len(study.runs))
-    ]
-    usable = np.all([run.any(axis=0) for run in runs], axis=0)
-    return [run[:, usable] for run in runs]
-
-
-def score(study, bold, model, design):
+def score(bench, model, design):
+    study = bench.study
     layers = (read_layers(model, run, design.context) for run in study.runs)
     pairs = zip(study.runs, layers, strict=True)
-    designs = [np.hstack(design.matrices(run, study.tr, each)) for run, each in pairs]
-    x, y = ([runs[f.run][f.start : f.stop] for f in study.splits.folds] for runs in (designs, bold))
-    return round(float(nested_ridge(x, y, widen=True).r.mean()), 4)
+    designs = bench.folds([np.hstack(design.matrices(run, study.tr, each)) for run, each in pairs])
+    return round(float(bench.measure(designs, bench.responses)["score"].mean()), 4)
 
 
 def cost(name, story):
@@ -59,13 +46,12 @@ def main():
     parser.add_argument("--positions", nargs="+", default=["centred", "raw"])
     parser.add_argument("--text", type=Path, help="prose; its first 15,000 words are timed")
     args = parser.parse_args()
-    study = load_study(args.study)
-    bold = responses(study)
+    bench = Bench(args.study)
     for name in args.models:
         model = load_model(name)
         for positions in args.positions if args.windows else []:
             designs = {n: Design(context_tokens=n, positions=positions) for n in args.windows}
-            scores = {n: score(study, bold, model, design) for n, design in designs.items()}
+            scores = {n: score(bench, model, design) for n, design in designs.items()}
             found = {"scores": scores, "range": round(np.ptp(list(scores.values())), 4)}
             print(json.dumps({"name": name, "positions": positions, **found}), flush=True)
         if args.text:

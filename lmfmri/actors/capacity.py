@@ -24,6 +24,8 @@ def allowed_cpus() -> int:
 
 @dataclass(frozen=True)
 class Node:
+    """What one kind of machine in the cluster offers."""
+
     cpus: int
     gpus: int
     memory: float

@@ -36,7 +36,10 @@ def _write_designs(
     designs: Sequence[Design],
     layers: Iterable[list[Features]],
 ) -> None:
-    """`layers` has each run's, and is not read if all the designs are stored."""
+    """Store the designs that are missing.
+
+    `layers` has each run's, and is not read if all the designs are stored.
+    """
     wanted = {extraction.design_key(source, design): design for design in designs}
     matrices: dict[str, list[list[Layer]]] = {key: [] for key in store.missing(wanted)}
     if not matrices:

@@ -11,6 +11,8 @@ _LEAST_WORDS = 4  # a shorter record, such as "he said", is everywhere
 
 
 class StimulusFinder:
+    """A search for the stimulus's passages in a corpus's documents."""
+
     def __init__(self, stimuli: Sequence[str]) -> None:
         words = [plain_words(text) for text in stimuli]
         self._phrases = set().union(*map(phrases, words))

@@ -7,7 +7,10 @@ from lmfmri.arrays import Array
 
 @dataclass(frozen=True)
 class Scans:
-    """`n` scans, `tr` seconds apart. Scan 0 samples the brain at the stimulus time `start`."""
+    """The clock of an fMRI run.
+
+    `n` scans, `tr` seconds apart. Scan 0 samples the brain at the stimulus time `start`.
+    """
 
     n: int
     tr: float

@@ -108,7 +108,10 @@ def locate(study: Path, name: str) -> Path:
 
 @dataclass(frozen=True)
 class BoldFiles:
-    """`by_subject` has each one's files in order, under the names of their recordings."""
+    """The BOLD files that a study names.
+
+    `by_subject` has each one's files in order, under the names of their recordings.
+    """
 
     by_subject: dict[str, dict[str, Path]]
     runs: list[RunEntry]

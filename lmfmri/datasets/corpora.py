@@ -21,7 +21,10 @@ _WIKIPEDIA_FILES = 41
 
 @dataclass(frozen=True)
 class _Home:
-    """`fetch` takes the host, the folder, the bytes wanted and a function to report them to."""
+    """A place from which a corpus is fetched.
+
+    `fetch` takes the host, the folder, the bytes wanted and a function to report them to.
+    """
 
     host: str
     size_mb: float

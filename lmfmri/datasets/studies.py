@@ -34,6 +34,8 @@ _LPP_CREDIT = "The Little Prince corpus is CC0; cite Li et al. (2022), Scientifi
 
 @dataclass(frozen=True)
 class _Request:
+    """What the user asked `fetch` for."""
+
     language: str
     subjects: Sequence[str]
     mirror: str | None
@@ -44,7 +46,10 @@ class _Request:
 
 @dataclass(frozen=True)
 class _Dataset:
-    """`studies` are the contents of the YAML files to write, by name."""
+    """A public study's credit and files.
+
+    `studies` are the contents of the YAML files to write, by name.
+    """
 
     licence: str
     files: list[Remote]

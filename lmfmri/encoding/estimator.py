@@ -40,7 +40,10 @@ class RunRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
         self.device, self.memory_gb = device, memory_gb
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """`X` is (scans, features), `y` is (scans, targets), and `groups` has each scan's run."""
+        """Choose each target's alpha, and fit its weights.
+
+        `X` is (scans, features), `y` is (scans, targets), and `groups` has each scan's run.
+        """
         x, targets = validate_data(self, X, dtype=[np.float64, np.float32]), np.asarray(y)
         if groups is None or not np.shape(groups) == targets.shape[:1] == (len(x),):
             raise InputError("fit needs a row of y, and a run label in `groups`, for each scan.")

@@ -65,7 +65,10 @@ class GainSolver:
             self._baseline = Solver(alone, penalties, criterion, device)
 
     def score(self, responses: Sequence[Array], sizes: Sequence[int] | None = None) -> Controlled:
-        """`sizes` are those of the pools of consecutive voxels. By default all are one."""
+        """Score one (scans, voxels) array per run.
+
+        `sizes` are those of the pools of consecutive voxels. By default all are one.
+        """
         pools = self._pools(responses, sizes)
         model, table = self._score_model(responses, pools, joint=True)
         if self._baseline is None:

@@ -97,7 +97,7 @@ class Operators:
         memory_gb: float = DEFAULT_MEMORY_GB,
         nested: bool = True,
     ) -> None:
-        runs = check_designs(designs, 2 + nested)
+        runs = check_designs(designs, 3 if nested else 2)
         others = [run[:, :0] for run in runs] if nuisance is None else check_designs(nuisance)
         self.n_scans, self._nested = [len(run) for run in runs], nested
         n_features, self.n_nuisance = runs[0].shape[1], others[0].shape[1]
@@ -160,6 +160,8 @@ class Operators:
 
 
 class Size(NamedTuple):
+    """The shapes of one model's operators, and the bytes that are left for them."""
+
     rows: list[int]
     low_rank: bool
     entries: int
@@ -174,11 +176,13 @@ def measure(
     rows = [min(n, n_features + n_nuisance) for n in n_scans]
     n_rows, rank, budget = sum(rows), min(sum(rows), n_features), memory_gb * 1e9
     low_rank = not nested and n_features < n_rows - max(rows)
-    paired = nested * sum(min(a, b) ** 2 + 2 * a * b for a, b in combinations(rows, 2))
+    paired = sum(min(a, b) ** 2 + 2 * a * b for a, b in combinations(rows, 2)) if nested else 0
     update = count_update(rows, n_nuisance)
     entries = sum(n * (rank if low_rank else n_rows - n) for n in rows) + paired + update
     bases = sum(map(mul, rows, n_scans))
-    building = 8 * ((2 + low_rank) * n_rows * rank + n_rows**2 + paired + 3 * update + 2 * bases)
+    building = 8 * (
+        (3 if low_rank else 2) * n_rows * rank + n_rows**2 + paired + 3 * update + 2 * bases
+    )
     at_once = FEATURES_AT_ONCE if n_features >= sum(n_scans) else n_features
     decomposing = 8 * (2 * sum(n_scans) * min(at_once, n_features) + 4 * rank**2)
     needed = max(decomposing, (building + 4 * entries) / _OPERATORS_SHARE)
@@ -192,7 +196,10 @@ def measure(
 
 
 def _count_needed(block: Array, sizes: Array, allowed: Array) -> int:
-    """Given each case's mean square input per column, and the squared error that it allows."""
+    """Count the leading columns of a block that matter.
+
+    Given each case's mean square input per column, and the squared error that it allows.
+    """
     tails = (sizes * np.einsum("ij,ij->j", block, block))[:, ::-1].cumsum(axis=1)
     needed = int((tails > allowed[:, None]).sum(axis=1).max())
     return min(block.shape[1], _COLUMN_STEP * math.ceil(max(1, needed) / _COLUMN_STEP))

@@ -150,6 +150,8 @@ class Folds:
 
 
 class _Band:
+    """The second band's operators on a device."""
+
     def __init__(self, update: Update, device: torch.device, dtype: torch.dtype) -> None:
         self.width = update.shrinkage.shape[-2]
         self.errors = [to_tensor(each, device, dtype).contiguous() for each in update.errors]

@@ -60,7 +60,10 @@ def nested_ridge(
 
 @dataclass(frozen=True)
 class BandedScores(RidgeScores):
-    """`fold_band` is the chosen row of `weights`, which is (candidates, spaces)."""
+    """Scores per outer fold, with the mixture of bands that each chose.
+
+    `fold_band` is the chosen row of `weights`, which is (candidates, spaces).
+    """
 
     fold_band: Array
     weights: Array

@@ -62,7 +62,10 @@ class Solver:
 
     @property
     def wants_batches(self) -> bool:
-        """Each call rebuilds operators that do not fit, and a GPU idles between small products."""
+        """Whether many voxels are best scored in one call.
+
+        Each call rebuilds operators that do not fit, and a GPU idles between small products.
+        """
         return not self.resident or self._device.type != "cpu"
 
     def score(self, responses: Sequence[Array]) -> RidgeScores:

@@ -19,7 +19,9 @@ from lmfmri.arrays import Array, Indices
 
 @dataclass(frozen=True)
 class Update:
-    """Entry [t, v] is for predicting run `v` when run `t` is the test run; there are k regressors.
+    """What the second band adds to each fold's prediction.
+
+    Entry [t, v] is for predicting run `v` when run `t` is the test run; there are k regressors.
 
     Attributes
     ----------
@@ -46,7 +48,10 @@ def build_update(
     runs: list[slice],
     penalties: Array,
 ) -> Update:
-    """`root @ root.T` is the hat matrix of all runs, and `errors[t, v]` is `E`."""
+    """Return the second band's operators for one alpha.
+
+    `root @ root.T` is the hat matrix of all runs, and `errors[t, v]` is `E`.
+    """
     fits = list(combinations_with_replacement(range(len(runs)), 2))
     fit_of = np.empty((len(runs), len(runs)), dtype=np.int64)
     # A fit to all runs, with the held-out ones replaced by their predictions, is the training fit.

@@ -21,7 +21,10 @@ _VOXELS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Weights:
-    """`weights` is (features, voxels). `cv_score` chose `alpha`, so it is no test score."""
+    """A fit to all runs.
+
+    `weights` is (features, voxels). `cv_score` chose `alpha`, so it is no test score.
+    """
 
     weights: Array
     alpha: Array
@@ -29,6 +32,8 @@ class Weights:
 
 
 class WeightFitter:
+    """One model, ready to give the weights of any voxels."""
+
     def __init__(
         self,
         designs: Sequence[Array],

@@ -31,7 +31,10 @@ _SD_RATE, _LKJ_ETA, _SIGMA_SCALE = 1.0, 2.0, 20.0
 
 @dataclass(frozen=True)
 class Posterior:
-    """`scales` and `coefficients` have the draws of all chains on their first axis."""
+    """The draws of one fit.
+
+    `scales` and `coefficients` have the draws of all chains on their first axis.
+    """
 
     scales: Scales
     coefficients: Array

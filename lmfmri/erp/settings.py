@@ -12,6 +12,8 @@ NO_PREDICTOR = "none"
 
 
 class Erp(TrialFile):
+    """A file of trials, and the models to fit to it."""
+
     models: Annotated[tuple[ModelName, ...], Field(min_length=1)] = ("items", "paper")
     """The first is the main one. "items" adds covariates and items' own terms to the paper's."""
     subsets: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(max_length=10)] = (

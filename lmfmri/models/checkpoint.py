@@ -8,7 +8,10 @@ _FILE = "lmfmri.json"
 
 
 def write_description(folder: Path, description: dict[str, Any]) -> None:
-    """`description` has at least the `family` and the `step`."""
+    """Write the file that says what a checkpoint is.
+
+    `description` has at least the `family` and the `step`.
+    """
     (folder / _FILE).write_text(json.dumps(description, indent=1))
 
 

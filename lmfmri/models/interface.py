@@ -78,6 +78,8 @@ def spelling_nats(words: Sequence[str]) -> float:
 
 
 class Model(Protocol):
+    """What scoring needs of any model."""
+
     def layers(self, story: Story, context: Context) -> list[Layer]:
         """Return one (timed tokens, width) array per layer, the embedding first."""
 

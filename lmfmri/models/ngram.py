@@ -27,7 +27,9 @@ _FALLBACK_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)
 
 
 class KneserNey(WordLevel):
-    """`tables` has three arrays for each order n.
+    """An n-gram model with interpolated, modified Kneser-Ney smoothing.
+
+    `tables` has three arrays for each order n.
 
     `keys{n}` are the sorted n-grams, each as `index of its first n - 1 words * vocabulary + last`.
     `mass{n}` is their discounted probability, and `backoff{n}` is indexed by those first words.
@@ -39,7 +41,10 @@ class KneserNey(WordLevel):
 
     @classmethod
     def fit(cls, tokenizer: Tokenizer, ids: Indices, order: int) -> KneserNey:
-        """`ids` are documents end to end, each after a start token."""
+        """Count the n-grams of a corpus.
+
+        `ids` are documents end to end, each after a start token.
+        """
         check_size(len(ids))
         model, size = cls(tokenizer, {}), tokenizer.get_vocab_size()
         ids = model._mark_sentences(ids)

@@ -76,7 +76,10 @@ class FastProducts(TorchFunctionMode):
 
 
 def _attend_by_head(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
-    """Each is (sequences, heads, tokens, width), and the query is already scaled."""
+    """Return the attention's output, computed a head at a time.
+
+    Each is (sequences, heads, tokens, width), and the query is already scaled.
+    """
     mixed, n_tokens = torch.empty_like(query), query.shape[2]
     for start in range(0, n_tokens, _QUERIES_AT_ONCE):
         rows = slice(start, stop := min(start + _QUERIES_AT_ONCE, n_tokens))
@@ -94,7 +97,9 @@ def _attend_by_head(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> 
 
 
 class WantedOnly(FastProducts):
-    """After the last of `n_attentions`, dense layers skip the positions that are not `wanted`.
+    """A context that computes a network's end at a few positions only.
+
+    After the last of `n_attentions`, dense layers skip the positions that are not `wanted`.
 
     `wanted` is (sequences, tokens). This holds only for a network in which nothing else mixes
     positions from there on.

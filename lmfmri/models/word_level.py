@@ -21,6 +21,8 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 class WordLevel(ABC):
+    """What the models with a vocabulary of whole words share."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         tokenizer.encode_special_tokens = True
         self.tokenizer = tokenizer

@@ -35,7 +35,10 @@ class Comparer:
             self.seeds.setdefault(result.without_seed(), []).append(result)
 
     def compare(self, a: str, b: str, measure: str) -> Difference:
-        """Each name is a model's or, if none has it, stands for the mean over its seeds."""
+        """Test `a` minus `b`.
+
+        Each name is a model's or, if none has it, stands for the mean over its seeds.
+        """
         if measure not in MEASURES:
             raise InputError(f"measure must be brain_score or gain; found {measure!r}.")
         weights: dict[str, float] = {}

@@ -173,7 +173,10 @@ def overlap_rows(results: Results) -> Rows:
 
 
 def region_rows(results: Results) -> Rows:
-    """In a study of a few channels and no regions, each channel is one."""
+    """Return each model's mean R in each region.
+
+    In a study of a few channels and no regions, each channel is one.
+    """
     analysis = results.analysis
     regions = analysis.regions
     if not regions and len(analysis.channels) <= _MAX_CHANNELS_AS_REGIONS:

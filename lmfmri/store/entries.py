@@ -36,7 +36,10 @@ _checked: set[tuple[Path, str, tuple[int, ...]]] = set()  # files that this proc
 
 
 class Store:
-    """`address` is a folder or s3://BUCKET/PREFIX. A damaged entry is removed when it is read."""
+    """All that has been computed, as checked entries under their keys.
+
+    `address` is a folder or s3://BUCKET/PREFIX. A damaged entry is removed when it is read.
+    """
 
     def __init__(self, address: str | Path, *, create: bool = True) -> None:
         self.place = open_place(address)

@@ -11,7 +11,10 @@ from lmfmri.store.keys import make_key
 
 @dataclass(frozen=True)
 class Inputs:
-    """`places` has each file's, and each one's folder's, absolute path on the driver."""
+    """The user's files, as a worker can reach them.
+
+    `places` has each file's, and each one's folder's, absolute path on the driver.
+    """
 
     key: str | None
     places: dict[Path, Path]

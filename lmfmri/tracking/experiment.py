@@ -19,16 +19,16 @@ _MODEL, _IDENTITY = "lmfmri.model", "lmfmri.identity"
 _CONTENT = "lmfmri.content"  # the digest of the whole record, once that is logged
 _NAME = "lmfmri.name"  # the name that lmfmri last gave a run; any other is the user's
 
-_METRICS = ("brain_score", "gain", "perplexity", "elpd_loo")
-# The columns of the saved view. MLflow sorts them by name, and these fit on 1,440 pixels.
+_COLUMNS = [
+    *(f"metrics.`{name}`" for name in ("perplexity", "brain_score", "gain", "elpd_loo")),
+    *(f"tags.`{name}`" for name in ("data", "vs_best")),
+]
+# The saved view. Its metrics fit on 1,440 pixels, even beside the panel that MLflow opens at first.
 _VIEW_STATE = {
     "orderByKey": "metrics.`brain_score`",
     "orderByAsc": False,
-    "selectedColumns": [
-        *(f"metrics.`{name}`" for name in _METRICS),
-        "tags.`data`",
-        "tags.`vs_best`",
-    ],
+    "selectedColumns": _COLUMNS,
+    "columnOrder": [*_COLUMNS, "duration"],
 }
 
 

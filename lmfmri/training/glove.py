@@ -50,7 +50,10 @@ class GloveLearner:
     def from_store(
         cls, settings: Training, tokens: TokenSet, store: Store, key: str, threads: int
     ) -> GloveLearner:
-        """`key` is where the counts of pairs are kept."""
+        """Return a learner on the stored pairs.
+
+        `key` is where the counts of pairs are kept.
+        """
         vocabulary, window = tokens.tokenizer(store).get_vocab(), settings.context
         if not store.has(key):
             with store.publish(key) as draft:

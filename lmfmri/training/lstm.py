@@ -26,6 +26,8 @@ _VALIDATION_STREAM_TOKENS = 1000
 
 
 class LstmRecipe(Recipe):
+    """The LSTM's recipe, which carries each stream's state from batch to batch."""
+
     carried: Tensor
     best_loss: Tensor
     stalls: Tensor

@@ -66,7 +66,10 @@ def _order(seed: int, epoch: int, n_sequences: int) -> Indices:
 
 
 class Gpt2Recipe(_TransformerRecipe):
-    """Each sequence follows the start token, as each window does when the model is scored."""
+    """GPT-2's recipe.
+
+    Each sequence follows the start token, as each window does when the model is scored.
+    """
 
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
         from transformers import GPT2Config, GPT2LMHeadModel
@@ -145,7 +148,7 @@ class BertRecipe(_TransformerRecipe):
         query, key, value = (
             p.unflatten(2, (self.settings.heads, -1)).transpose(1, 2) for p in parts
         )
-        dropout = self.settings.dropout * self.training
+        dropout = self.settings.dropout if self.training else 0.0
         mixed = torch.nn.functional.scaled_dot_product_attention(
             query, key, value, dropout_p=dropout
         )

@@ -30,7 +30,10 @@ _SEARCH_PIECES = 30  # how far ahead a word is looked for, within a stretch that
 
 @dataclass(frozen=True)
 class Aligned:
-    """`mismatches` pairs what was timed with what the transcript has there; either may be ""."""
+    """Timed words, placed in their transcript.
+
+    `mismatches` pairs what was timed with what the transcript has there; either may be "".
+    """
 
     text: str
     spans: list[Span]

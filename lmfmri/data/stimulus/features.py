@@ -26,7 +26,10 @@ _LEAST_COUNTED_ROWS = 20
 
 @dataclass(frozen=True)
 class Features:
-    """`values` is (events, features). Without `times`, the events are the run's timed tokens."""
+    """One run's features, before any design.
+
+    `values` is (events, features). Without `times`, the events are the run's timed tokens.
+    """
 
     values: NDArray[np.float32]
     times: NDArray[np.float64] | None = None

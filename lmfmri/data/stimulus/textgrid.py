@@ -20,7 +20,10 @@ _N_TIMES = {"IntervalTier": 2, "TextTier": 1}  # in each entry of such a tier
 
 @dataclass
 class Tier:
-    """`entries` are each (start, end, text), or (time, text) in a tier of points."""
+    """One tier of a TextGrid.
+
+    `entries` are each (start, end, text), or (time, text) in a tier of points.
+    """
 
     kind: str
     name: str

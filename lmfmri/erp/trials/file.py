@@ -27,6 +27,8 @@ USUAL_COVARIATES = ("frequency", "length", "position", "baseline")
 
 
 class TrialFile(Settings):
+    """A file of trials, with the meaning of its columns."""
+
     trials: Path
     """A long or wide table, or Frank et al.'s stimuli_erp.mat."""
     predictors: Annotated[tuple[Heading, ...], Field(max_length=1000)] = ()

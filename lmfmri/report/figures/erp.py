@@ -160,7 +160,10 @@ def checks(fit: Fit) -> Figure:
 
 
 def subsets(rows: Rows) -> Figure:
-    """`rows` are effects whose predictor is the subset's label."""
+    """Draw the best predictor's slopes in each subset of the data.
+
+    `rows` are effects whose predictor is the subset's label.
+    """
     labels, components = (
         list(dict.fromkeys(row[k] for row in rows)) for k in ("predictor", "component")
     )

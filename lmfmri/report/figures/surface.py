@@ -30,6 +30,8 @@ _DEPTHS = np.linspace(0, 1, 4)  # from the white matter's edge to the pial surfa
 
 @dataclass(frozen=True)
 class _View:
+    """One side of a hemisphere, as pixels."""
+
     hemisphere: str
     covered: AnyArray  # (height, width)
     corners: AnyArray  # (covered pixels, 3) vertices

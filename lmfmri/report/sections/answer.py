@@ -29,6 +29,8 @@ def describe_ties(results: Results) -> str:
     if not tied:
         others = "the other model" if n_others == 1 else "all the others"
         return f"{best} scores above {others} ({test})."
+    if len(tied) == n_others > _MAX_NAMED:
+        return f"These data cannot tell {best} from any of the others ({test})."
     rest = f" It scores above the other {n_others - len(tied)}." if n_others > len(tied) else ""
     return f"These data cannot tell {best} from {_names(tied, 'or')} ({test}).{rest}"
 

@@ -22,7 +22,10 @@ def count(n: float, noun: str) -> str:
 
 
 def describe_models(models: Mapping[str, Description]) -> str:
-    """`models` are by the name to give them."""
+    """Return the methods' sentences on the models.
+
+    `models` are by the name to give them.
+    """
     return " ".join(f"“{name}” {_describe(models[name])}." for name in sorted(models))
 
 

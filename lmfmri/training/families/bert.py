@@ -4,6 +4,8 @@ from lmfmri.training.families.family import Family
 
 
 class Bert(Family):
+    """A transformer that predicts masked tokens."""
+
     name, title, colour = "bert", "BERT", "#0072B2"
     tokenizer = "wordpiece"
     n_special = 2

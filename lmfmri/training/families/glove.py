@@ -16,6 +16,8 @@ _PAIR_BYTES_PER_TOKEN = 24  # the counts grow more slowly than this on a large c
 
 
 class Glove(Family):
+    """Word vectors that are fitted to counts of neighbouring words."""
+
     name, title, colour = "glove", "GloVe", "#E69F00"
     optimiser = "AdaGrad"
     axis_labels = ("Epoch", "Cost per pair")

@@ -4,4 +4,6 @@ from lmfmri.training.families.family import Family
 
 
 class Gpt2(Family):
+    """A transformer that predicts the next token."""
+
     name, title, colour = "gpt2", "GPT-2", "#009E73"

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 
 class Lstm(Family):
+    """A recurrent network that predicts the next word."""
+
     name, title, colour = "lstm", "LSTM", "#D55E00"
     optimiser = "SGD"
     tokenizer = "word"
