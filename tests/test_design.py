@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from nilearn.glm.first_level import compute_regressor
 
+from lmfmri.data.clock import Scans
 from lmfmri.data.stimulus.features import Features
 from lmfmri.data.stimulus.story import make_story
 from lmfmri.data.stimulus.timings import Timings
@@ -45,12 +46,12 @@ def test_delays_follow_the_word_and_an_onset_comes_before_an_offset():
     story = make_story(Timings(["word"], np.array([8.0]), np.array([10.0])))
     word = [Features(np.ones((1, 1), dtype="f4"))]
     for event, scan in (("onset", 3), ("offset", 4)):
-        (design,) = Design(hrf="fir", event=event).matrices(Run(story, 20, 2.0), 2.0, word)
+        (design,) = Design(hrf="fir", event=event).matrices(Run(story, Scans(20, 2.0)), 2.0, word)
         np.testing.assert_allclose(design, np.eye(20)[:, scan + 1 : scan + 5], atol=1e-6)
 
 
 def test_a_grid_of_designs_is_named_by_what_varies():
     designs = design_grid(hrf=["spm", "fir"], delays=[[2, 4], [3]], pooling="last")
     assert [d.pooling for d in designs] == ["last"] * 3
-    assert design_labels(designs)[1:] == [" [hrf=fir delays=2+4]", " [hrf=fir delays=3]"]
+    assert design_labels(designs)[1:] == ["hrf=fir delays=2+4", "hrf=fir delays=3"]
     assert design_labels(design_grid(hrf="fir", delays=[2, 4])) == [""]

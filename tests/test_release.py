@@ -8,6 +8,7 @@ release ran `brains.py` and `erps.py`. One MLflow run was then renamed and given
 import re
 import shutil
 from contextlib import chdir
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas
@@ -118,7 +119,7 @@ def test_with_its_settings_its_features_and_brain_scores_are_the_same(lab):
     page = (RESULTS / "report.html").read_text()
     assert "“bert”, “gpt2” read at most 8 tokens. “published” read at most 16 tokens." in page
     assert re.search("“lstm” is a .* the set “full” from books and articles, for 1 epoch", page)
-    assert "torch 2.13.0+cpu," in page
+    assert f"torch 2.13.0+cpu and {version('torch')}," in page  # the latter read "published" again
     assert "pymc 5.28.5," in page
 
 
