@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(SHARING) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-# Random kills, full disks, a two-node cluster, and further ERP fits. Parts need root.
+# Random kills, full disks, a two-node cluster, public data and more ERP fits. Parts need root.
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
 

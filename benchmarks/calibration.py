@@ -2,6 +2,7 @@
 
 A random embedding gives each word a random vector, so any two are equally good and none gains over
 the nuisance model. A planted effect adds one mixture of a model's features to all subjects alike.
+A long study can learn single words from their vectors, so there it takes `--by-token`.
 """
 
 import argparse
@@ -12,50 +13,55 @@ import numpy as np
 from harness import rate
 from scipy import stats
 
-from lmfmri.data.fmri.bold import read_bold
 from lmfmri.data.fmri.cleaning import clean
 from lmfmri.data.stimulus.features import Features
 from lmfmri.data.study import load_study
 from lmfmri.encoding.gain import GainSolver
-from lmfmri.encoding.nulls import draw_lags, shift_null
+from lmfmri.encoding.nulls import null_for
 from lmfmri.scoring.nuisance import nuisance_design
 from lmfmri.stats.nulls import shift_p
 from lmfmri.stats.paired import Spread, estimate, holm
 from lmfmri.sweep import PAPER_ALPHAS, Design
 
 LEVEL, N_SHIFTS, N_SEEDS, N_IN_FAMILY = 0.05, 199, 3, 5
-WIDTHS = (8, 64, 768)
 PLANTED = (0.15, 0.3)  # the signal's standard deviation, beside the response's
 
 
 class Bench:
-    """A study's cleaned responses and nuisance regressors, by fold, as a sweep takes them."""
+    """A study's cleaned responses and nuisance regressors, by fold, as a sweep takes them.
 
-    def __init__(self, path):
-        self.study = load_study(path)
-        subjects = [
-            [clean(read_bold(file, self.study.channels, self.study.space)) for file in files]
-            for files in self.study.bold.values()
-        ]
-        subjects = [runs for runs in subjects if all(run.any(axis=0).all() for run in runs)]
+    It has the subjects who heard all of the runs.
+    """
+
+    def __init__(self, path, *, by_token=False):
+        self.by_token = by_token
+        self.study, subjects = load_study(path), []
+        self.splits = splits = self.study.first.splits
+        for own in self.study.participants.values():
+            pairs = zip(own.recordings, splits.run_rows, strict=True)
+            runs = [clean(each.read(own.space, own.channels, n).values) for each, n in pairs]
+            if own.splits == splits and all(run.any(axis=0).all() for run in runs):
+                subjects.append(runs)
         self.sizes = [runs[0].shape[1] for runs in subjects]
         self.responses = self.folds([np.hstack(run) for run in zip(*subjects, strict=True)])
         groups = zip(*nuisance_design(self.study, Design()), strict=True)
         self.nuisance = [self.folds(group) for group in groups]
 
     def folds(self, runs):
-        return [runs[fold.run][fold.start : fold.stop] for fold in self.study.splits.folds]
+        return self.splits.of_runs(runs)
 
     def design(self, make_features):
         """`make_features` turns a run's words into (words, features)."""
         features = ([Features(make_features(run.story.timings.labels))] for run in self.study.runs)
         pairs = zip(self.study.runs, features, strict=True)
-        return self.folds([Design().matrices(run, self.study.tr, own)[0] for run, own in pairs])
+        return self.folds([Design().matrices(run, run.tr, own)[0] for run, own in pairs])
 
     def noise(self, rng, width):
         return self.design(lambda words: rng.standard_normal((len(words), width)))
 
     def embedding(self, rng, width):
+        if self.by_token:
+            return self.noise(rng, width)
         known = sorted({word for run in self.study.runs for word in run.story.timings.labels})
         table = dict(zip(known, rng.standard_normal((len(known), width)), strict=True))
         return self.design(lambda words: np.array([table[word] for word in words]))
@@ -70,7 +76,9 @@ class Bench:
 
     def measure(self, design, responses):
         """Return the score and the gain, each as (subjects, folds)."""
-        solver = GainSolver(design, self.nuisance, PAPER_ALPHAS, widen=True)
+        solver = GainSolver(
+            design, self.nuisance, PAPER_ALPHAS, widen=True, holdout=self.splits.holdout
+        )
         found = solver.score(responses, self.sizes)
         return {
             name: values.reshape(len(values), len(self.sizes), -1).mean(axis=2).T
@@ -78,23 +86,30 @@ class Bench:
         }
 
     def beats_shifts(self, design, responses, name, by_fold):
-        y, lags = np.vstack(responses), draw_lags(list(map(len, design)), N_SHIFTS)
+        y, holdout = np.vstack(responses), self.splits.holdout
+        tested = np.vstack(responses[-holdout.n_test :]) if holdout else y
         nuisance = [np.hstack(fold) for fold in zip(*self.nuisance, strict=True)]
-        draws = shift_null(design, y @ y.T, lags, nuisance if name == "gain" else None)
+        draws = null_for(
+            self.splits, design, y @ tested.T, N_SHIFTS, nuisance if name == "gain" else None
+        )
         return by_fold.mean() > 0 and shift_p(draws) <= LEVEL
 
 
 def t_test_passes(by_fold):
-    return by_fold.any() and stats.ttest_1samp(by_fold.mean(axis=1), 0).pvalue <= LEVEL
+    return (
+        len(by_fold) > 1
+        and by_fold.any()
+        and stats.ttest_1samp(by_fold.mean(axis=1), 0).pvalue <= LEVEL
+    )
 
 
-def nulls(bench, rng, n):
+def nulls(bench, rng, n, widths):
     """Noise must not score, and a random embedding must not gain."""
     for name, make in (("score", bench.noise), ("gain", bench.embedding)):
         for size in (0, *PLANTED):
             passed, means = [], []
             for index in range(n if size == 0 else n // 4):
-                design = make(rng, WIDTHS[index % len(WIDTHS)])
+                design = make(rng, widths[index % len(widths)])
                 responses = bench.planted(rng, design, size)
                 by_fold = bench.measure(design, responses)[name]
                 passed.append(bench.beats_shifts(design, responses, name, by_fold))
@@ -102,8 +117,8 @@ def nulls(bench, rng, n):
             rate(f"{name} against shifts, planted {size}", passed, mean=np.mean(means))
 
 
-def pairs(bench, rng, n):
-    for width in WIDTHS:
+def pairs(bench, rng, n, widths):
+    for width in widths:
         models = [bench.measure(bench.embedding(rng, width), bench.responses) for _ in range(n)]
         for name in ("score", "gain"):
             equals(f"{name}, {width} features", np.array([each[name] for each in models]), rng)
@@ -133,11 +148,11 @@ def equals(label, models, rng):
     rate(f"interval covers: {label}", [e.low <= truth <= e.high for e in map(estimate, models)])
 
 
-def power(bench, rng, n):
+def power(bench, rng, n, widths):
     for size in PLANTED:
         found = {"score": [], "gain": []}
         for _ in range(n // 4):
-            a, b = (bench.embedding(rng, 64) for _ in range(2))
+            a, b = (bench.embedding(rng, widths[len(widths) // 2]) for _ in range(2))
             responses = bench.planted(rng, a, size)
             a, b = (bench.measure(design, responses) for design in (a, b))
             for name, differences in found.items():
@@ -155,10 +170,12 @@ def main():
     parser.add_argument("study", type=Path)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--models", type=int, default=300, help="random ones in each case")
+    parser.add_argument("--widths", type=int, nargs="+", default=[8, 64, 768], help="of those")
+    parser.add_argument("--by-token", action="store_true", help="draw anew at each occurrence")
     args = parser.parse_args()
-    bench = Bench(args.study)
+    bench = Bench(args.study, by_token=args.by_token)
     for name in args.cases:
-        cases[name](bench, np.random.default_rng(0), args.models)
+        cases[name](bench, np.random.default_rng(0), args.models, args.widths)
 
 
 if __name__ == "__main__":

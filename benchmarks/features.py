@@ -68,7 +68,7 @@ def design(story):
     run = Run(story, int(times[-1] / 2), 0.0)
     values = rng.standard_normal((len(times), N_FEATURES), np.float32)
     ours, found = seconds(
-        lambda: [Design().matrices(run, 2, [Features(values)]) for _ in range(N_MODELS)]
+        lambda: [Design().matrices(run, run.tr, [Features(values)]) for _ in range(N_MODELS)]
     )
     scans, ones = 2.0 * np.arange(run.clock.n), np.ones_like(times)
     peer, expected = seconds(

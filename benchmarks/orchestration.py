@@ -15,8 +15,8 @@ from paper_scale import describe_model, simulate
 
 from lmfmri.actors.pool import Pool
 from lmfmri.actors.runtime import Runtime
-from lmfmri.data.recording import map_subject
 from lmfmri.data.simulate import simulate_corpus, simulate_study
+from lmfmri.data.subject import map_subject
 from lmfmri.encoding import nested_ridge
 from lmfmri.events import Events
 from lmfmri.scoring.extraction import read_design
@@ -25,7 +25,7 @@ from lmfmri.sweep.evaluation import Evaluation
 from lmfmri.sweep.folder import open_store
 from lmfmri.sweep.models import trained_model
 from lmfmri.sweep.plan import make_plan, read_inputs
-from lmfmri.sweep.stages import prepare_cohort, prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.stages import prepare_corpus, prepare_panel, prepare_subjects, prepare_tokens
 from lmfmri.sweep.status import Ledger
 
 # Not getrusage, whose peak a child inherits from this process.
@@ -80,7 +80,7 @@ def planning(folder):
         plan = make_plan(sweep, store, runtime, *read_inputs(sweep))
         assert not any(map(plan.is_trained, plan.jobs))
         entries = [trained_model(store, job, plan.steps(job)) for job in plan.jobs]
-        Evaluation(runtime, plan, cohort, Ledger(store, "", folder), Events()).expect(entries)
+        Evaluation(runtime, plan, panel, Ledger(store, "", folder), Events()).expect(entries)
         sources = [source for entry in entries for source in entry.sources.values()]
         store.missing(key for source in sources for key in plan.extraction.keys(source))
         for source in sources:
@@ -95,7 +95,7 @@ def planning(folder):
         subjects, _ = prepare_subjects(
             runtime, store, plan.scoring.study, plan.scoring.subject_keys
         )
-        cohort, _ = prepare_cohort(runtime, plan.scoring, subjects, sweep.components)
+        panel, _ = prepare_panel(runtime, plan.scoring, subjects, sweep.components)
         shards = [shard for subject in subjects for shard in subject.shards]
         prepare_corpus(runtime, store, plan.corpus, plan.extraction.texts)
         prepare_tokens(runtime, store, [plan.jobs[0].tokens])

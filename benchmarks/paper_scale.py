@@ -6,21 +6,14 @@ null for times.
 """
 
 import argparse
-import contextlib
-import io
-import json
-import re
-import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nibabel
 import numpy as np
-import psutil
 import yaml
-from harness import report, seconds
 from ridge import SCANS
+from watching import timed_sweep
 
 from lmfmri import api
 from lmfmri.corpus.tokenizer import END_OF_TEXT, train_tokenizer
@@ -79,22 +72,6 @@ def describe_model(folder):
     return f"untrained:{folder / 'gpt2'}"
 
 
-def private_bytes():
-    """Anonymous and shared memory of this process and its descendants: all but mapped files."""
-    total = 0
-    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-        with contextlib.suppress(OSError):
-            rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
-            total += 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup)))
-    return total
-
-
-class Log(io.StringIO):
-    def write(self, text):
-        sys.__stderr__.write(text)
-        return super().write(text)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the simulated study, which is reused")
@@ -104,24 +81,8 @@ def main():
     args.folder.mkdir(parents=True, exist_ok=True)
     if not (args.folder / "study.yaml").exists():
         simulate(args.folder, args.subjects, args.voxels)
-    model, peak, done = describe_model(args.folder), [0], threading.Event()
-
-    def watch():
-        while not done.wait(2):  # reading the page tables of large mappings is slow
-            peak[0] = max(peak[0], private_bytes())
-
-    threading.Thread(target=watch, daemon=True).start()
-    with contextlib.redirect_stderr(log := Log()), contextlib.redirect_stdout(log):
-        total, _ = seconds(api.score, args.folder / "study.yaml", model, args.folder / "results")
-    done.set()
-    for name, took in [
-        *re.findall(r"(.+): done in (\d+) s", log.getvalue()),
-        ("All", round(total)),
-    ]:
-        print(
-            json.dumps({"name": name, "ours": int(took), "peer": None, "ratio": None, "unit": "s"})
-        )
-    report("peak private memory", peak[0] / 1e9, MEMORY_BUDGET_GB, "GB")
+    model, out = describe_model(args.folder), args.folder / "results"
+    timed_sweep(MEMORY_BUDGET_GB, api.score, args.folder / "study.yaml", model, out)
 
 
 if __name__ == "__main__":

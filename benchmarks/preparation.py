@@ -15,8 +15,8 @@ import yaml
 from harness import report, seconds
 from nilearn.maskers import NiftiMasker
 
-from lmfmri.data.recording import map_subject, prepare_subject, subject_keys
 from lmfmri.data.study import load_study
+from lmfmri.data.subject import map_subject, prepare_subject, subject_keys
 from lmfmri.store import Store
 
 SHAPE, N_SCANS = (73, 90, 74), 300
@@ -49,9 +49,9 @@ def simulate(folder, n_runs, shift_mm):
 def ours(folder):
     study, store = load_study(folder), Store(folder / "store")
     key = subject_keys(store, study)["1"]
-    prepare_subject(store, key, study, "1")
-    voxels = study.channels[np.load(store.path(key, "voxels.npy"))]
-    return study.space.spread(voxels, map_subject(store, key))
+    prepare_subject(store, key, study.first)
+    voxels = study.first.channels[np.load(store.path(key, "voxels.npy"))]
+    return study.first.space.spread(voxels, map_subject(store, key))
 
 
 def peer(folder):

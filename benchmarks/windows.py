@@ -24,7 +24,7 @@ def score(bench, model, design):
     study = bench.study
     layers = (read_layers(model, run, design.context) for run in study.runs)
     pairs = zip(study.runs, layers, strict=True)
-    designs = bench.folds([np.hstack(design.matrices(run, study.tr, each)) for run, each in pairs])
+    designs = bench.folds([np.hstack(design.matrices(run, run.tr, each)) for run, each in pairs])
     return round(float(bench.measure(designs, bench.responses)["score"].mean()), 4)
 
 

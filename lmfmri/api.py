@@ -166,17 +166,19 @@ def fetch(
     *,
     language: str | None = None,
     subjects: Sequence[str] = (),
+    stories: Sequence[str] = (),
     size_mb: float | None = None,
     mirror: str | None = None,
 ) -> Path:
     """Download into `to`, by default data/NAME. Returns the study, the trials or the corpus.
 
-    `language` and `subjects` are for studies, and `size_mb` for corpora. Calling again resumes.
+    `language` and `subjects` are for studies, `stories` for lebel, and `size_mb` for corpora.
+    Calling again resumes.
     """
     from lmfmri import datasets
 
     options = {"language": language, "subjects": subjects or None, "size_mb": size_mb}
-    return datasets.fetch(name, to, mirror, **options)
+    return datasets.fetch(name, to, mirror, stories=stories or None, **options)
 
 
 def report(

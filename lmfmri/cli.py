@@ -80,11 +80,11 @@ _Pooling = Annotated[list[str] | None, _axis("Over sub-words: mean, or sum, firs
 _Positions = Annotated[
     list[str] | None, _axis("A word's place in its window: centred takes its effect away; or raw.")
 ]
-_Event = Annotated[list[str] | None, _axis("A word's time: offset, or onset.")]
+_Event = Annotated[list[str] | None, _axis("A word's time: offset, or onset, midpoint.")]
 _Hrf = Annotated[list[str] | None, _axis("spm, or glover, or fir (delays of 2 to 8 s).")]
 _Trim = Annotated[list[int] | None, _axis("Scans left out at each end of each run: 0.")]
 _Precision = Annotated[str, Option(help="float32 or bfloat16; auto goes by the model's size.")]
-_Memory = Annotated[float | None, Option(help="Each solver's budget; by default, 4.")]
+_Memory = Annotated[float | None, Option(help="Each solver's budget; by default, what it needs.")]
 _ERP_MODELS = {"both": ["items", "paper"]}
 _Models = Annotated[
     list[str],
@@ -132,7 +132,7 @@ def score(
     actors: Annotated[int | None, Option(help="By default, one per GPU or CPU.")] = None,
     memory_gb: _Memory = None,
 ) -> None:
-    """Score models against an fMRI study. Repeat an option of the design to try each value."""
+    """Score models against a study. Repeat an option of the design to try each value."""
     from lmfmri.sweep import design_grid
 
     axes = _given(context_tokens=context_tokens, context_sentences=context_sentences, trim=trim)
@@ -254,13 +254,14 @@ def fetch(
     name: Annotated[
         str,
         Argument(
-            help="A study: lpp, lpp-average, alice. ERP trials: frank2015. A corpus: gutenberg, "
-            "wikipedia, wikitext2."
+            help="A study: lpp, lpp-average, alice, lebel. ERP trials: frank2015. A corpus: "
+            "gutenberg, wikipedia, wikitext2."
         ),
     ],
     to: Annotated[str | None, Option(metavar="DIR", help="By default, data/NAME.")] = None,
     language: Annotated[str | None, Option(help="For lpp: english, french or chinese.")] = None,
     subject: Annotated[list[str] | None, Option(help="Only this one. Repeat it for more.")] = None,
+    story: Annotated[list[str] | None, Option(help="For lebel: only this one. Repeat it.")] = None,
     size_mb: Annotated[
         float | None,
         Option(help="Stop a corpus after this much. By default, what the paper's sets need."),
@@ -268,7 +269,15 @@ def fetch(
     mirror: Annotated[str | None, Option(metavar="URL", help="Use this host instead.")] = None,
 ) -> None:
     """Download a study, ERP trials or a training corpus. Running it again resumes."""
-    api.fetch(name, to, language=language, subjects=subject or (), size_mb=size_mb, mirror=mirror)
+    api.fetch(
+        name,
+        to,
+        language=language,
+        subjects=subject or (),
+        stories=story or (),
+        size_mb=size_mb,
+        mirror=mirror,
+    )
 
 
 @app.command(cls=_Command)

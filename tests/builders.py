@@ -43,6 +43,16 @@ def write_words(path, labels, onsets, offsets):
     path.write_text(f"word,onset,offset\n{rows}", encoding="utf-8")
 
 
+def write_story(path, n_scans, seed):
+    """Write a story's words, and return the response to their rate, of unit variance."""
+    rng = np.random.default_rng(seed)
+    words = [w for tokens in sentences(n_scans, seed=seed) for w in tokens if w.isalpha()]
+    onsets = np.sort(rng.uniform(0, 2 * n_scans - 2, len(words := words[: 2 * n_scans])))
+    write_words(path, words, onsets, onsets + 0.2)
+    rate = hrf_matrix(onsets + 0.2, 2.0 * np.arange(n_scans)).sum(axis=1)
+    return rate / rate.std()
+
+
 def write_study(folder, n_subjects=3, n_runs=3, n_scans=40, n_channels=5, **keys):
     """Write a study whose first channel follows word rate, and return its study.yaml."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ sweep = Sweep(
     corpus=Corpus(books="books", evaluation_bytes=4000),
     models=[*grid(family="lstm", epochs=[2, {epochs}], **size), "random", "word-rate"],
     checkpoints=2,
-    resources=Resources(trial_cpus=1, memory_gb=0.5),
+    resources=Resources(trial_cpus=1, actors=2, memory_gb=0.5),
 )
 """
 

@@ -34,7 +34,9 @@ def responses_of(study, subject):
 def layers_of(study, model, design):
     """Return each layer's design for each run."""
     loaded, runs = load_model(str(model)), load_study(study).runs
-    by_run = [design.matrices(run, 2, read_layers(loaded, run, design.context)) for run in runs]
+    by_run = [
+        design.matrices(run, run.tr, read_layers(loaded, run, design.context)) for run in runs
+    ]
     return list(zip(*by_run, strict=True))
 
 

@@ -51,6 +51,7 @@ def lpp(real_data, server):
     return folder
 
 
+@pytest.mark.slow
 def test_from_openneuro_to_the_report(lpp, server, tmp_path, rng):
     for subject in SUBJECTS:
         names = sorted(name for name in server.files if f"derivatives/sub-{subject}/" in name)
@@ -67,7 +68,7 @@ def test_from_openneuro_to_the_report(lpp, server, tmp_path, rng):
 
     study = load_study(tmp_path / "data/lpp")
     assert [run.clock.n for run in study.runs] == SCANS
-    assert [f.name.split("_")[2][-2:] for f in study.bold["EN061"][:6]] == [
+    assert [f.name.split("_")[2][-2:] for f in study.participants["EN061"].files[:6]] == [
         "09",
         "11",
         "12",
@@ -104,7 +105,7 @@ def test_an_unknown_subject_or_language_is_refused_before_any_download(lpp, serv
     ("language", "n_subjects"), [("english", 49), ("french", 28), ("chinese", 35)]
 )
 def test_every_subject_of_the_real_file_list_is_found(lpp, server, language, n_subjects):
-    dataset = datasets.STUDIES["lpp"](datasets._Request(language, (), server.url))
+    dataset = datasets.STUDIES["lpp"](datasets._Request(language, (), (), server.url))
     assert sum(file.name.endswith("_bold.nii.gz") for file in dataset.files) == 9 * n_subjects
     assert all(
         file.url.removeprefix(server.url) in server.files
@@ -121,7 +122,11 @@ def test_the_average_subject_with_the_real_mask_and_regions(lpp, server, tmp_pat
         name = f"/{datasets._AVERAGE}/bold/lpp_en_avg49ss_run{n + 1}_bold.nii.gz"
         server.files[name] = simulated_run(lpp, n, rng)
     study = load_study(api.fetch("lpp-average", tmp_path, mirror=server.url))
-    assert (len(study.channels), len(study.regions), list(study.bold)) == (25_870, 7, ["avg49ss"])
+    assert (len(study.first.channels), len(study.regions), list(study.participants)) == (
+        25_870,
+        7,
+        ["avg49ss"],
+    )
 
 
 def test_alice_and_an_edited_study_file_is_kept(real_data, server, tmp_path):
@@ -135,7 +140,7 @@ def test_alice_and_an_edited_study_file_is_kept(real_data, server, tmp_path):
     ).read_bytes()
     path = api.fetch("alice", tmp_path, mirror=server.url)
     study = load_study(path)
-    assert (len(study.bold), study.runs[0].clock.start, study.runs[0].story.punctuated) == (
+    assert (len(study.participants), study.runs[0].clock.start, study.runs[0].story.punctuated) == (
         28,
         20,
         True,

@@ -46,7 +46,9 @@ def test_delays_follow_the_word_and_an_onset_comes_before_an_offset():
     story = make_story(Timings(["word"], np.array([8.0]), np.array([10.0])))
     word = [Features(np.ones((1, 1), dtype="f4"))]
     for event, scan in (("onset", 3), ("offset", 4)):
-        (design,) = Design(hrf="fir", event=event).matrices(Run(story, Scans(20, 2.0)), 2.0, word)
+        (design,) = Design(hrf="fir", event=event).matrices(
+            Run(story, Scans(20, 2.0, 2.0)), 2.0, word
+        )
         np.testing.assert_allclose(design, np.eye(20)[:, scan + 1 : scan + 5], atol=1e-6)
 
 

@@ -29,7 +29,8 @@ def test_python_examples(index):
 @pytest.mark.parametrize("index", range(len(examples("yaml"))))
 def test_study_examples(index, tmp_path):
     (path := tmp_path / "study.yaml").write_text(examples("yaml")[index])
-    assert read_study_file(path).runs
+    entry = read_study_file(path)
+    assert entry.runs or entry.words or entry.sentences
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -136,6 +136,7 @@ def test_the_posterior_equals_the_row_by_row_models(fitted):
         assert (np.abs(a - b) < 0.1 * (b[2] - b[0])).all(), pair[0].name
 
 
+@pytest.mark.slow
 def test_intervals_have_their_nominal_coverage():
     """Data drawn from the prior make every interval exact. The noise is nearly known."""
     rng, covered = np.random.default_rng(0), []

@@ -45,6 +45,7 @@ def test_the_real_averaged_data_gives_the_known_slopes(real_data, tmp_path):
     assert loo.elpd_diff[1] < -2 * loo.dse[1] < 0 == loo.elpd_diff[0]
 
 
+@pytest.mark.slow
 def test_the_real_single_trials_give_a_positive_cloze_effect(real_data, tmp_path):
     path = real_data / "nieuwland2018/df_eeg_complete.csv"
     loo = api.erp(path, "cloze", tmp_path, models=["paper"], subsets=[])
@@ -96,6 +97,7 @@ def test_a_later_comparison_joins_the_first_or_keeps_it(tmp_path):
     assert (out / "earlier/1/traces/items/true_surprisal.nc").is_file()
 
 
+@pytest.mark.slow
 def test_a_fit_that_has_not_converged_is_no_result(tmp_path, monkeypatch):
     path = simulate_trials(tmp_path / "trials.csv", 2, 2)
     trials = load_trials(Erp(trials=path, predictors=["true_surprisal"]))

@@ -212,3 +212,11 @@ def test_the_tagger_agrees_with_the_little_princes_tags(real_data):
     agreement = np.mean(content == (np.array(word_classes(table.word.tolist())) == "content"))
     print(agreement, len(table))
     assert agreement > 0.94
+
+
+@pytest.mark.parametrize("label", ["sum", "mean"])
+def test_a_last_row_of_totals_is_no_trial(tmp_path, rng, label):
+    table = pandas.DataFrame({"item": range(1, 9), "N400": rng.normal(0, 5, 8).round(2)})
+    totals = table.agg([label]).round(3).assign(subject=label.title())
+    pandas.concat([table.assign(subject="a"), totals]).to_csv(tmp_path / "a.csv", index=False)
+    assert load(tmp_path / "a.csv").rows.amplitude.tolist() == table.N400.tolist()

@@ -42,7 +42,7 @@ class Peak(Control):
     columns = ("peak_r",)
 
     def summarise(self):
-        fits = (self.cohort.read(self.problem, each.shards) for each in self.cohort.subjects)
+        fits = (self.panel.read(self.problem, each.shards) for each in self.panel.subjects)
         return {"peak_r": [fit["r"].mean(axis=0).max() for fit in fits]}
 
 
@@ -74,5 +74,5 @@ def test_a_format(study, monkeypatch):
         np.load(file).tofile(file.with_suffix(".raw"))
     edit_study(study, bold="s{subject}_run{run}.raw")
     loaded = load_study(study)
-    found = read_bold(loaded.bold["2"][0], loaded.channels)
+    found = read_bold(loaded.participants["2"].files[0], loaded.first.channels)
     np.testing.assert_array_equal(found, np.load(study.parent / "s2_run1.npy"))

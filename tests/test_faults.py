@@ -202,6 +202,7 @@ def test_s3_with_failing_requests_and_the_views_rebuilt_elsewhere(launch, calm, 
     assert not list(tmp_path.glob("laptop/**/bold.npy"))
 
 
+@pytest.mark.slow
 def test_scoring_into_a_bucket_that_refuses_requests(study, tiny_gpt2, aws, tmp_path, monkeypatch):
     aws.client("s3").create_bucket(Bucket="lab")
     aws.refuse = lambda method, path, rng=random.Random(0): rng.random() < 0.05  # noqa: B008

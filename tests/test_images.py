@@ -15,9 +15,9 @@ from nilearn.masking import compute_epi_mask
 from lmfmri.data.fmri.bold import inspect_bold, read_bold
 from lmfmri.data.fmri.resampling import space_at
 from lmfmri.data.group_mask import with_group_mask
-from lmfmri.data.recording import map_subject, prepare_subject, subject_keys
 from lmfmri.data.space import write_image
 from lmfmri.data.study import load_study
+from lmfmri.data.subject import map_subject, prepare_subject, subject_keys
 from lmfmri.errors import InputError
 from lmfmri.store import Store
 
@@ -26,7 +26,7 @@ SPACE = "space-MNI_desc-preproc_bold"
 
 def prepared(study, name):
     store = Store(study.path.parent / "store")
-    prepare_subject(store, key := subject_keys(store, study)[name], study, name)
+    prepare_subject(store, key := subject_keys(store, study)[name], study.participants[name])
     return key, map_subject(store, key).T
 
 
@@ -64,9 +64,9 @@ def test_a_bids_folder_is_a_study(bids):
     study = load_study(bids)
     assert (study.tr, [run.clock.start for run in study.runs]) == (2, [0.5] * 3)
     for subject in (1, 2):
-        for run, file in enumerate(study.bold[f"0{subject}"], 1):
+        for run, file in enumerate(study.participants[f"0{subject}"].files, 1):
             expected = np.load(bids.parent / f"source/s{subject}_run{run}.npy")
-            np.testing.assert_array_equal(read_bold(file, study.channels), expected)
+            np.testing.assert_array_equal(read_bold(file, study.first.channels), expected)
 
 
 def test_sidecars_override_what_they_inherit_and_must_agree(bids):
@@ -74,7 +74,7 @@ def test_sidecars_override_what_they_inherit_and_must_agree(bids):
         '{"RepetitionTime": 2, "SliceTimingCorrected": true}'
     )
     assert load_study(bids).runs[0].clock.start == 1
-    file = load_study(bids).bold["02"][0]
+    file = load_study(bids).participants["02"].files[0]
     file.with_name(file.name.replace(".nii.gz", ".json")).write_text(json.dumps({"StartTime": 0.2}))
     with pytest.raises(InputError, match=r"StartTime is 1 for .*sub-01.* but 0\.2 for .*sub-02"):
         load_study(bids)
@@ -86,13 +86,13 @@ def test_two_spaces_are_never_mixed(bids):
     with pytest.raises(InputError, match=r"more than one space: MNI, T1w.*entities"):
         load_study(bids)
     (bids / "study.yaml").write_text("bids: .\nentities: {space: T1w}\n")
-    assert all("T1w" in file.name for file in load_study(bids).bold["01"])
+    assert all("T1w" in file.name for file in load_study(bids).participants["01"].files)
 
 
 def test_subjects_who_heard_the_runs_in_another_order_are_refused(bids):
     first, *_, last = sorted(bids.glob("sub-02/**/*_events.tsv"))
     shutil.copy(first, last)
-    with pytest.raises(InputError, match="must hear one story"):
+    with pytest.raises(InputError, match="If subjects have their own stories"):
         load_study(bids)
 
 
@@ -102,7 +102,7 @@ def test_confounds_are_removed_as_nilearn_does_and_only_the_first_row_may_be_mis
     table = next(bids.glob("sub-01/**/*run-9_desc-confounds*"))
     confounds = np.genfromtxt(table, skip_header=1, usecols=(0, 1))
     confounds[0, 1] = confounds[1, 1]
-    bold = read_bold(study.bold["01"][0], study.channels)
+    bold = read_bold(study.participants["01"].files[0], study.first.channels)
     expected = signal.clean(bold, confounds=confounds, standardize="zscore_sample")
     key, found = prepared(study, "01")
     np.testing.assert_allclose(found[:40], expected, atol=1e-5)
@@ -166,7 +166,7 @@ def test_the_group_mask_keeps_voxels_present_in_half_of_the_subjects(tmp_path, r
     edit_study(path, bold="s{subject}_run{run}.nii")
     study = with_group_mask(Store(tmp_path / "store"), load_study(path))
     assert (
-        study.channels.tolist()
+        study.first.channels.tolist()
         == np.flatnonzero((np.sum(own, axis=0) >= 2).ravel(order="F")).tolist()
     )
 

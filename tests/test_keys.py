@@ -42,7 +42,7 @@ def test_a_new_field_retrains_nothing():
     [
         (Training(family="gpt2"), {"name"}),
         (Corpus(books="books"), {"books", "wikipedia"}),  # their content is in the key
-        (Design(), set()),
+        (Design(standardise=True), set()),
         (Context(positions="centred"), set()),
         (Problem("design/a", 0), set()),
     ],

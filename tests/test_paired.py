@@ -49,3 +49,12 @@ def test_identical_models_do_not_differ():
 def test_holms_correction():
     found = holm(np.array([0.04, 0.01, np.nan, 0.011, 0.9]), 5)
     np.testing.assert_allclose(found, [0.12, 0.05, np.nan, 0.05, 1])
+
+
+def test_subjects_with_their_own_stories_keep_the_level(rng):
+    passed = []
+    for _ in range(600):
+        scores = rng.normal(0, 1, (12, 1)) + rng.normal(0, 1, 8) + rng.normal(0, 0.5, (12, 8))
+        heard = rng.random(scores.shape) < np.linspace(0.9, 0.2, 8)
+        passed.append(estimate(np.where(heard, scores, np.nan)).p <= 0.05)
+    assert 0.005 < np.mean(passed) < 0.07

@@ -57,13 +57,27 @@ def test_a_mark_that_may_separate_thousands_is_refused(tmp_path):
         read_bold(path, np.s_[:])
 
 
-@pytest.mark.parametrize(("value", "cause"), [(np.nan, "not finite"), (0, "all zero")])
-def test_a_bad_scan_is_named(study, value, cause):
+@pytest.mark.parametrize("value", [np.nan, 0])
+def test_a_bad_scan_costs_only_that_scan(study, value):
     bold = np.load(file := study.parent / "s1_run2.npy")
     bold[6] = value
     np.save(file, bold)
-    with pytest.raises(InputError, match=rf"s1_run2.npy has scans .*{cause}: scan 7,"):
-        prepared(study)
+    subject, ((_, found, _),) = prepared(study)
+    assert (subject.splits.censored, len(subject.voxels)) == ((46,), 5)
+    kept = np.arange(40) != 6
+    trend = np.vander(np.arange(40.0), 2)[kept]
+    rest = bold[kept] - trend @ np.linalg.lstsq(trend, bold[kept])[0]
+    np.testing.assert_allclose(found[kept], rest / rest.std(axis=0, ddof=1), atol=1e-5)
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_empty_rows_that_every_subject_has_are_not_taken_for_scans(study, tmp_path):
+    for file in study.parent.glob("*.npy"):
+        rows = [",".join(map(str, row)) for row in np.load(file)]
+        file.with_suffix(".csv").write_text("\n".join([*rows[:9], ",,,,", *rows[9:]]))
+    edit_study(study, bold="s{subject}_run{run}.csv")
+    with pytest.raises(InputError, match="or only empty rows, which must be deleted"):
+        api.score(study, "word-rate", tmp_path / "out")
 
 
 def test_a_missing_run_does_not_move_the_others_to_other_stories(study):
@@ -72,7 +86,7 @@ def test_a_missing_run_does_not_move_the_others_to_other_stories(study):
     with pytest.raises(InputError, match="run-3 would be story 3 for one and story 2"):
         load_study(study)
     edit_study(study, skip_checks=["run_numbers"])
-    assert load_study(study).bold["2"][1].stem == "s2_run3"
+    assert load_study(study).participants["2"].files[1].stem == "s2_run3"
 
 
 def test_trimming_does_not_hide_a_wrong_tr(study):
@@ -110,7 +124,9 @@ def test_a_passage_played_twice_in_a_run_is_refused(tmp_path):
 def test_the_lag_of_word_rate_shows_a_wrong_clock(tmp_path, error):
     runs = [{"words": f"run{n}.csv", "first_scan_at": error} for n in (1, 2, 3)]
     path = write_study(tmp_path, runs=runs)
-    found = fit_by_lag(load_study(path), [np.vstack(prepared(path)[1][0]).T])
+    found = fit_by_lag(
+        study := load_study(path), [(study.first.splits, np.vstack(prepared(path)[1][0]).T)]
+    )
     assert found["lags"][found["fit"].argmax()] == error
 
 

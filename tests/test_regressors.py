@@ -14,7 +14,7 @@ WORDS = [token for token in TOKENS if token != "."]
 
 
 def read(path):
-    return read_runs([path], [timings_of(TOKENS)])[0]
+    return next(read_runs([path], [timings_of(TOKENS)]))
 
 
 def test_each_nuisance_regressor_is_what_it_is_named():
@@ -89,10 +89,10 @@ def test_runs_are_in_the_order_of_their_numbers_and_no_pickle_is_loaded(tmp_path
     with pytest.raises(InputError, match="cannot be read"):
         read(files[0])
     with pytest.raises(InputError, match="1 runs but 2 files"):
-        read_runs(files, [timings_of(TOKENS)])
+        next(read_runs(files, [timings_of(TOKENS)]))
 
 
 def test_a_column_that_counts_the_rows_is_refused(tmp_path, rng):
     np.savez(path := tmp_path / "a.npz", np.column_stack([rng.random(30), np.arange(30)]))
     with pytest.raises(InputError, match="column 2 only counts the rows"):
-        read_runs([path], [timings_of(["a"] * 30)])
+        next(read_runs([path], [timings_of(["a"] * 30)]))

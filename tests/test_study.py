@@ -11,8 +11,8 @@ from scipy import signal, stats
 from lmfmri.actors.features import extract
 from lmfmri.data.fmri.bold import read_bold
 from lmfmri.data.fmri.cleaning import clean
-from lmfmri.data.recording import load_subject, map_subject, prepare_subject, subject_keys
 from lmfmri.data.study import load_study
+from lmfmri.data.subject import load_subject, map_subject, prepare_subject, subject_keys
 from lmfmri.errors import InputError
 from lmfmri.models.sources import resolve_model
 from lmfmri.scoring.design import Design
@@ -24,8 +24,11 @@ from lmfmri.store.inputs import stage
 def prepared(path, name="1"):
     study, store = load_study(path), Store(path.parent / "store")
     key = subject_keys(store, study)[name]
-    prepare_subject(store, key, study, name)
-    subject, sizes = load_subject(store, name, key), [f.stop - f.start for f in study.splits.folds]
+    prepare_subject(store, key, study.participants[name])
+    subject, sizes = (
+        load_subject(store, name, key, study.participants[name]),
+        study.first.splits.stored_sizes(),
+    )
     series, edges = map_subject(store, key), np.cumsum(sizes)[:-1]
     return subject, [np.split(series[s.start : s.stop].T, edges) for s in subject.shards]
 
@@ -62,7 +65,10 @@ def test_unusable_voxels_are_left_out_and_counted(tmp_path):
 def test_images_give_the_values_that_nilearn_does(tmp_path):
     path = as_images(write_study(tmp_path, n_channels=24))
     study, file = load_study(path), tmp_path / "s1_run1.nii.gz"
-    found, expected = read_bold(file, study.channels), apply_mask(file, tmp_path / "mask.nii.gz")
+    found, expected = (
+        read_bold(file, study.first.channels),
+        apply_mask(file, tmp_path / "mask.nii.gz"),
+    )
     np.testing.assert_allclose(
         found[:, found[0].argsort()], expected[:, expected[0].argsort()], 1e-6
     )
@@ -114,7 +120,7 @@ def test_regions_in_another_order_are_refused(study):
     for file in study.parent.glob("*.npy"):
         save(file, "LATL RATL LPTL LIPL LIFG")
     edit_study(study, bold="s{subject}_run{run}.txt")
-    assert load_study(study).space.headings[-1] == "LIFG"
+    assert load_study(study).first.space.headings[-1] == "LIFG"
     save(study.parent / "s2_run3.npy", "RATL latl LPTL LIPL LIFG")
     with pytest.raises(InputError, match=r"s2_run3.txt has the columns of .* in another order"):
         load_study(study)
@@ -136,7 +142,11 @@ def test_a_pickle_is_not_loaded(study):
 def test_runs_pair_by_number_not_by_spelling(study):
     for old, new in [(1, 9), (2, 10), (3, 15)]:
         (study.parent / f"s2_run{old}.npy").rename(study.parent / f"s2_run{new}.npy")
-    assert [f.stem for f in load_study(study).bold["2"]] == ["s2_run9", "s2_run10", "s2_run15"]
+    assert [f.stem for f in load_study(study).participants["2"].files] == [
+        "s2_run9",
+        "s2_run10",
+        "s2_run15",
+    ]
 
 
 def test_a_run_of_the_wrong_length_is_trimmed_only_on_request(study):
@@ -153,7 +163,7 @@ def test_a_run_of_the_wrong_length_is_trimmed_only_on_request(study):
     ("n_runs", "starts"), [(1, [0, 20, 40, 60, 80, 100]), (2, [0, 40, 80] * 2)]
 )
 def test_few_runs_are_cut_into_blocks_with_gaps(tmp_path, n_runs, starts):
-    folds = load_study(write_study(tmp_path, n_runs=n_runs, n_scans=120)).splits.folds
+    folds = load_study(write_study(tmp_path, n_runs=n_runs, n_scans=120)).first.splits.parts
     assert [fold.start for fold in folds] == starts
     assert {fold.stop - fold.start for fold in folds} == {starts[1] - 5}
 

@@ -16,9 +16,9 @@ from scipy import signal, stats
 
 from lmfmri import api
 from lmfmri.actors.capacity import allowed_cpus
-from lmfmri.data.recording import SHARD_VOXELS
 from lmfmri.data.stimulus.timings import read_timings
 from lmfmri.data.study import load_study
+from lmfmri.data.subject import SHARD_VOXELS
 from lmfmri.errors import IncompleteSweepError, InputError
 from lmfmri.models.baselines import RandomEmbeddings
 from lmfmri.outputs import folder_name
@@ -64,7 +64,7 @@ def test_a_run_cut_into_trimmed_blocks_equals_a_brute_force_fit(tmp_path):
     settings = {"designs": [{"trim": 4}], "alphas": [1, 100], "controls": {"shifts": 0}}
     results = api.score(study, "random", tmp_path, **settings)
     (run,), design = load_study(study).runs, Design()
-    (x,) = design.matrices(run, 2, read_layers(RandomEmbeddings(), run, design.context))
+    (x,) = design.matrices(run, run.tr, read_layers(RandomEmbeddings(), run, design.context))
     y = stats.zscore(signal.detrend(np.load(study.parent / "s1_run1.npy"), axis=0), ddof=1)
     blocks = [slice(max(start, 4), start + 25) for start in range(0, 180, 30)]
     inner, test = brute_force_ridge([x[at] for at in blocks], [y[at] for at in blocks], [1, 100])

@@ -3,14 +3,14 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from itertools import takewhile
+from collections.abc import Callable, Sequence
+from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
-from lmfmri.actors.resources import Resources
 from lmfmri.actors.runtime import RETRIES, Runtime, raise_damage, use_threads
-from lmfmri.data.recording import SHARD_VOXELS, Shard
-from lmfmri.errors import LmfmriError, describe_failure
+from lmfmri.data.subject import SHARD_VOXELS, Shard
+from lmfmri.encoding.splits import Splits
+from lmfmri.errors import DamagedEntryError, LmfmriError, describe_failure
 from lmfmri.scoring.problems import Batch, Problem, Regression, Work, bundles
 from lmfmri.scoring.scorer import Fitter
 from lmfmri.store import Store
@@ -18,26 +18,33 @@ from lmfmri.terminal import progress
 
 _MAX_SHARDS_PER_CALL = 8
 _RESIZE_SECONDS = 2.0
+_DRIVER_SECONDS = 10.0  # less work than this is done before actors would have started
 
 
 class Scorer:
-    """The actor. It keeps the last problem's solver, and nothing that the store does not have."""
+    """The actor. It keeps its last solver, and nothing that the store does not have."""
 
     def __init__(
-        self, store: Store, regression: Regression, memory_gb: float, threads: int
+        self, store: Store, regression: Regression, memory_gb: float, threads: int | None = None
     ) -> None:
-        use_threads(threads)
-        self._store, self._regression, self._memory_gb = store, regression, memory_gb
+        """Without `threads` it is no actor, but works on the CPUs of the driver."""
+        if threads:
+            use_threads(threads)
+        self._store, self._regression = store, regression
+        self._resources = (memory_gb, "auto" if threads else "cpu")
         self._fitter: Fitter | None = None
 
     def ready(self) -> None:
         self._store.require_reachable()
 
     def score(self, problem: Problem, batches: list[Batch]) -> None:
-        if self._fitter is None or self._fitter.problem != problem:
-            self._fitter = None  # frees its memory first
-            self._fitter = Fitter(self._store, self._regression, problem, self._memory_gb)
-        self._fitter.score(batches)
+        for splits, alike in groupby(batches, key=lambda batch: batch.splits):
+            if not self._fitter or (self._fitter.problem, self._fitter.splits) != (problem, splits):
+                self._fitter = None  # frees its memory first
+                self._fitter = Fitter(
+                    self._store, self._regression, problem, splits, *self._resources
+                )
+            self._fitter.score(list(alike))
 
 
 class _Call(NamedTuple):
@@ -61,10 +68,11 @@ class Pool:
         store: Store,
         regression: Regression,
         work: Work,
-        resources: Resources,
+        actors: int | None,
+        memory_gb: float,
     ) -> None:
         self._runtime, self._store, self._regression = runtime, store, regression
-        self._work, self._resources = work, resources
+        self._work, self._actors, self._memory_gb = work, actors, memory_gb
         self._waiting: deque[tuple[Problem, int]] = deque()  # models not begun, and their shards
         self._open: dict[Problem, deque[Batch]] = {}
         self._calls: dict[Any, _Call] = {}
@@ -73,14 +81,15 @@ class Pool:
 
     def score(self) -> dict[Problem, str]:
         """Score every shard that is not stored, and return the failures."""
-        sizes = {problem: len(self._missing(problem)) for problem in self._work}
+        sizes, seconds = {}, 0.0
+        for problem in self._work:
+            sizes[problem] = len(missing := self._missing(problem))
+            seconds += _estimate_seconds(missing)
+        if seconds < _DRIVER_SECONDS and not (self._actors or self._runtime.beside_trials):
+            return self._score_here([problem for problem, size in sizes.items() if size])
         self._waiting, self._open = deque(pair for pair in sizes.items() if pair[1]), {}
         self._n_left = sum(sizes.values())
-        # Starting an actor takes seconds, so a model of a few voxels is not shared.
-        self._n_useful = sum(
-            max(1, math.ceil(sum(batch.cost for batch in self._work[problem]) / SHARD_VOXELS))
-            for problem, _ in self._waiting
-        )
+        self._n_useful = sum(_useful_actors(self._work[problem]) for problem, _ in self._waiting)
         if not self._n_left:
             return {}
         import ray
@@ -101,6 +110,21 @@ class Pool:
         raise_damage(errors.values())
         return {problem: describe_failure(error) for problem, error in errors.items()}
 
+    def _score_here(self, problems: list[Problem]) -> dict[Problem, str]:
+        if not problems:
+            return {}
+        scorer, errors = Scorer(self._store, self._regression, self._memory_gb), {}
+        with progress(f"Scoring {len(problems):,} fits", len(problems)) as advance:
+            for problem in problems:
+                try:
+                    scorer.score(problem, self._missing(problem))
+                except DamagedEntryError, OSError:
+                    raise
+                except Exception as error:  # as from an actor, it fails only its own model
+                    errors[problem] = describe_failure(error)
+                advance(1)
+        return errors
+
     def _missing(self, problem: Problem) -> list[Batch]:
         return self._regression.missing(self._store, problem, self._work[problem])
 
@@ -108,11 +132,8 @@ class Pool:
         """Ask for every actor that could be used. Those that wait make an autoscaler add nodes."""
         import ray
 
-        memory_gb, working = (
-            self._resources.memory_gb,
-            sum(bool(c.shards) for c in self._calls.values()),
-        )
-        wanted = min(self._resources.actors or self._n_useful, working + self._n_left)
+        memory_gb, working = self._memory_gb, sum(bool(c.shards) for c in self._calls.values())
+        wanted = min(self._actors or self._n_useful, working + self._n_left)
         memory = 0 if self._runtime.capacity().gpus else memory_gb * 1e9
         share = self._runtime.share(wanted, gpu=True, memory=memory)
         for _ in range(min(wanted, share.most) - len(self._calls)):
@@ -178,3 +199,18 @@ class Pool:
         self._calls[last.actor.score.remote(problem, list(shards))] = _Call(
             last.actor, problem, shards
         )
+
+
+def _estimate_seconds(batches: Sequence[Batch]) -> float:
+    """Return about the longest that one problem's batches take on one core."""
+    voxels = Counter[Splits]()
+    for batch in batches:
+        voxels[batch.splits] += batch.cost
+    n_rows = {splits: sum(splits.stored_sizes()) for splits in voxels}
+    return sum(0.2 + n_rows[s] ** 2 * (2 * n_rows[s] + n / 2) / 1e9 for s, n in voxels.items())
+
+
+def _useful_actors(batches: Sequence[Batch]) -> int:
+    """Starting an actor takes seconds, so a few voxels are shared only if their folds differ."""
+    n_solvers = len({batch.splits for batch in batches})
+    return max(n_solvers, math.ceil(sum(batch.cost for batch in batches) / SHARD_VOXELS))

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from lmfmri.encoding.operators import DEFAULT_MEMORY_GB
 from lmfmri.settings import Settings
 
 
@@ -16,9 +15,9 @@ class Resources(Settings):
     gpus: NonNegativeInt | None = None
     """Defaults to all that are visible."""
     actors: PositiveInt | None = None
-    """Scoring actors. Defaults to one per GPU or, with none, one per CPU."""
-    memory_gb: PositiveFloat = DEFAULT_MEMORY_GB
-    """The most that each actor's solver may hold."""
+    """Scoring actors. Defaults to one per GPU or CPU, and to none for a few seconds' work."""
+    memory_gb: PositiveFloat | None = None
+    """The most that each actor's solver may hold. Defaults to 4, or to what the job needs."""
     trial_cpus: PositiveInt | None = None
     """Defaults to an equal share among the trials that can run at once."""
     trial_gpus: Annotated[NonNegativeFloat, Field(le=1)] | None = None

@@ -19,27 +19,41 @@ _SCANS_PER_RUN = 4
 
 
 def with_group_mask(store: Store, study: Study) -> Study:
-    """Narrow an unmasked study of volumes to its group mask. Others are returned as they are."""
-    if study.masked or study.space.kind != "volume":
+    """Narrow an unmasked study of volumes to its group mask, or each subject to its own.
+
+    Other studies are returned as they are.
+    """
+    participants = study.participants
+    if study.entry.mask or any(each.space.kind != "volume" for each in participants.values()):
         return study
-    count = np.zeros(study.space.size, dtype=np.int64)
-    unreadable = []
-    for files in study.bold.values():
-        key = make_key("presence", files=store.fingerprint(files), grid=study.space.to_json())
+    present, unreadable = {}, []
+    for name, own in participants.items():
+        files = [recording.file for recording in own.recordings]
+        key = make_key("presence", files=store.fingerprint(files), grid=own.space.to_json())
         if not store.has(key):
             try:
-                store.write_arrays(key, {"present": np.packbits(_presence(files, study.space))})
+                store.write_arrays(key, {"present": np.packbits(_presence(files, own.space))})
             except InputError as error:  # the subject is named when it fails to be prepared
                 unreadable.append(error)
                 continue
-        count += np.unpackbits(store.read_arrays(key)["present"], count=len(count))
-    if len(unreadable) == len(study.bold):
+        present[name] = np.unpackbits(store.read_arrays(key)["present"], count=own.space.size)
+    if not present:
         raise unreadable[0]
-    channels = np.flatnonzero(2 * count >= len(study.bold) - len(unreadable))
-    if not channels.size:
-        raise InputError(f"{study.path}: no voxel is present in half of the subjects.")
-    note = f"The group mask has {len(channels):,} voxels, present in at least half of the subjects."
-    return replace(study, channels=channels, notes=[*study.notes, note])
+    if study.own_spaces:
+        channels = {name: np.flatnonzero(own) for name, own in present.items() if own.any()}
+        note = "Each subject's mask has the voxels that are present in it."
+    else:
+        count = sum(present.values(), np.zeros(study.first.space.size, dtype=np.int64))
+        if not (common := np.flatnonzero(2 * count >= len(present))).size:
+            raise InputError(f"{study.path}: no voxel is present in half of the subjects.")
+        channels = dict.fromkeys(participants, common)
+        note = (
+            f"The group mask has {len(common):,} voxels, present in at least half of the subjects."
+        )
+    masked = {
+        n: replace(own, channels=channels.get(n, own.channels)) for n, own in participants.items()
+    }
+    return replace(study, participants=masked, notes=[*study.notes, note])
 
 
 def _presence(files: list[Path], space: Space) -> Mask:

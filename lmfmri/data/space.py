@@ -1,5 +1,6 @@
-"""Where channels lie: in a volume, on a surface, among CIFTI grayordinates, or nowhere."""
+"""Where channels lie: in a volume, on a surface, at sensors and latencies, or nowhere."""
 
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,10 +24,10 @@ class Space:
 
     A GIFTI space's `shape` has the vertices of each hemisphere, left first, and its `layout` their
     letters. A CIFTI space's `layout` is the XML of its brain models, and a matrix's has its
-    headings, one a line.
+    headings, one a line. Epochs have the `shape` (sensors, latencies), in Fortran order too.
     """
 
-    kind: Literal["volume", "gifti", "cifti", "matrix"]
+    kind: Literal["volume", "gifti", "cifti", "matrix", "epochs"]
     shape: tuple[int, ...]
     affine: NDArray[np.float64] | None = None
     layout: str = ""
@@ -38,6 +39,19 @@ class Space:
     @property
     def headings(self) -> list[str]:
         return self.layout.split("\n") if self.kind == "matrix" and self.layout else []
+
+    @property
+    def has_images(self) -> bool:
+        return self.kind not in ("matrix", "epochs")
+
+    @property
+    def sensors(self) -> dict[str, list[float] | None]:
+        """For epochs: by name, where each is on a flat map of the head, if that is known."""
+        return dict(json.loads(self.layout)["sensors"])
+
+    @property
+    def latencies(self) -> list[float]:
+        return list(json.loads(self.layout)["latencies"])
 
     def matches(self, other: Space) -> bool:
         if (self.kind, self.shape) != (other.kind, other.shape):
@@ -62,7 +76,7 @@ class Space:
         whole[channels] = values
         return (
             whole.reshape(*self.shape, *values.shape[1:], order="F")
-            if self.kind == "volume"
+            if self.kind in ("volume", "epochs")
             else whole
         )
 
@@ -71,6 +85,11 @@ class Space:
             return f"{self.size} {self.kind} channels"
         size = " x ".join(map(str, self.shape))
         return f"{size} voxels, affine {self.affine[:3].round(4).tolist()}"
+
+
+def epochs_space(sensors: dict[str, list[float] | None], latencies: tuple[float, ...]) -> Space:
+    layout = json.dumps({"sensors": sensors, "latencies": latencies})
+    return Space("epochs", (len(sensors), len(latencies)), layout=layout)
 
 
 def cifti_space(models: Any) -> Space:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from lmfmri.data.clock import Scans
 from lmfmri.data.space import Space
@@ -18,6 +19,7 @@ _MAX_UNSCANNED_SECONDS = 30.0
 _MAX_SILENT_SECONDS, _MAX_SILENT_SHARE = 60.0, 0.25
 # Stories have refrains. More than this much of a fold, heard in others, is a passage played again.
 _MAX_REPEATED_PHRASES, _MAX_REPEATED_SHARE = 20, 0.2
+_KIN_SHARE = 0.1
 
 
 def overrule(check: str) -> str:
@@ -78,6 +80,7 @@ def check_orientation(path: Path, matrix: np.ndarray) -> None:
     """Refuse a matrix whose rows behave like channels: each has its own level, or is z-scored."""
     if not np.isfinite(matrix).all():
         return
+    matrix = matrix.astype(np.float64)
     rows, columns = matrix.mean(axis=1), matrix.mean(axis=0)
     noise = (matrix - rows[:, None] - columns + matrix.mean()).std()
     spread, step = np.median(abs(rows - np.median(rows))), np.median(abs(np.diff(rows)))
@@ -105,6 +108,37 @@ def check_runs_differ(path: Path, stories: Sequence[Story]) -> None:
             f"{path}: runs {earlier + 1} and {later + 1} have the same words, so each would be "
             "tested on a model trained on its own text. Keep one, or average their BOLD."
         )
+
+
+def check_test_stories(path: Path, test: Sequence[str], names: Sequence[str]) -> None:
+    if unknown := [name for name in test if name not in names]:
+        raise InputError(
+            f"{path}: the test story {unknown[0]} is not among the study's: {', '.join(names)}."
+        )
+    if test and set(names) <= set(test):
+        raise InputError(f"{path}: every story is a test story, so none is left to train on.")
+
+
+def find_kin(stories: Sequence[Story]) -> list[int]:
+    """Give versions of one story the same number: that of the first of them.
+
+    Versions share a tenth of their phrases, or are the same words in another order.
+    """
+    kin, tellers, sizes = DisjointSet(range(len(stories))), dict[tuple[str, ...], list[int]](), []
+    for index, story in enumerate(stories):
+        words = plain_words(story.text)
+        sizes.append(len(own := phrases(words)))
+        shared = Counter(other for phrase in own for other in tellers.get(phrase, ()))
+        least = {
+            n: max(_MAX_REPEATED_PHRASES, _KIN_SHARE * min(sizes[n], len(own))) for n in shared
+        }
+        for other in [n for n in shared if shared[n] > least[n]]:
+            kin.merge(index, other)
+        for other in tellers.get(unordered := ("", *sorted(words)), []):
+            kin.merge(index, other)
+        for phrase in (*own, unordered):
+            tellers.setdefault(phrase, []).append(index)
+    return [min(kin.subset(index)) for index in range(len(stories))]
 
 
 def check_folds_differ(places: list[str], tokens: list[list[str]]) -> None:

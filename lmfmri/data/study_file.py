@@ -1,24 +1,28 @@
-"""The keys of `study.yaml`, and the files that they name."""
+"""The keys of `study.yaml`."""
 
-import glob
-import re
-from collections import defaultdict
-from dataclasses import dataclass
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 import yaml
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
-from lmfmri.data.fmri.bids import Inheritance, find_bids
-from lmfmri.data.fmri.confounds import confounds_file
-from lmfmri.data.stimulus.timings import PAUSE_LABELS, read_timings
+from lmfmri.data.stimulus.timings import PAUSE_LABELS
 from lmfmri.data.text.files import read_text, require_content
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings, explain
 
-_MAX_RUNS, _MAX_BYTES = 200, 10**6
+_MAX_RUNS, _MAX_BYTES, _MAX_LATENCIES = 200, 10**6, 2000
+_OF_IMAGES = {"mask", "resample", "regions", "atlas", "atlas_names"}
+_OF_SPEECH = {"pauses", "gap", "test"}
+_OF_FMRI = {"bold", "bids", "entities", "tr", "confounds", "censor"} | _OF_IMAGES | _OF_SPEECH
+# The keys that only some shapes of study take, and the key that makes a study of each shape.
+_SHAPES = {
+    "runs": (_OF_FMRI | {"runs"}, "runs"),
+    "stories": (_OF_FMRI | {"words", "text", "tier", "first_scan_at", "stories"}, "words"),
+    "sentences": (_OF_IMAGES | {"sentences", "responses"}, "sentences"),
+    "words": (_OF_SPEECH | {"meeg", "runs", "window", "rate"}, "meeg"),
+}
 
 
 class RunEntry(Settings):
@@ -30,6 +34,11 @@ class RunEntry(Settings):
     tier: str | None = None
     section: str | None = None
     scans: Annotated[int, Field(ge=3)] | None = None
+
+    @property
+    def name(self) -> str:
+        """What `test` calls it: its section, or else its word file without the ending."""
+        return self.section or Path(self.words).name.partition(".")[0]
 
 
 class StudyFile(Settings):
@@ -55,15 +64,56 @@ class StudyFile(Settings):
     gap: NonNegativeFloat = 10.0
     simulated: bool = False
     skip_checks: tuple[
-        Literal["duration", "header_tr", "orientation", "repeats", "run_numbers"], ...
+        Literal["blank_rows", "duration", "header_tr", "orientation", "repeats", "run_numbers"], ...
     ] = ()
+    space: Literal["shared", "subject"] = "shared"
+    test: tuple[str, ...] = ()
+    censor: dict[str, float] = Field(default_factory=dict)
+    words: str | None = None
+    text: str | None = None
+    tier: str | None = None
+    first_scan_at: float = 0.0
+    stories: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    sentences: str | None = None
+    responses: tuple[str, ...] | str = ()
+    meeg: str | None = None
+    window: tuple[float, float] = (-0.2, 0.8)
+    rate: Annotated[float, Field(gt=0, le=2000)] = 32.0
+
+    @property
+    def shape(self) -> str:
+        given = (
+            shape for shape, (_, key) in _SHAPES.items() if key != "runs" and getattr(self, key)
+        )
+        return next(given, "runs")
+
+    @property
+    def latencies(self) -> tuple[float, ...]:
+        """The multiples of 1 / `rate` from the window's start, up to but without its end."""
+        first, stop = (math.ceil(edge * self.rate - 1e-9) for edge in self.window)
+        return tuple(round(step / self.rate, 6) for step in range(first, stop))
 
     @model_validator(mode="after")
     def _names_its_files(self) -> Self:
-        if (self.bold is None) == (self.bids is None):
+        taken, key = _SHAPES[self.shape]
+        others = {name for names, _ in _SHAPES.values() for name in names} - taken
+        if stray := sorted(name for name in others & self.model_fields_set if getattr(self, name)):
+            raise ValueError(f"{stray[0]} does not apply to a study that has {key}")
+        if self.shape in ("runs", "stories") and (self.bold is None) == (self.bids is None):
             raise ValueError("give either bold or bids")
-        if self.bold is not None and not self.runs:
+        if "runs" in taken and not (self.runs or self.bids):
             raise ValueError("runs must list at least one run")
+        if self.shape == "sentences" and not self.responses:
+            raise ValueError("responses must name the table's columns, or files with {subject}")
+        if self.shape == "words" and any(run.scans for run in self.runs):
+            raise ValueError("scans does not apply to a study that has meeg")
+        if self.space == "subject" and (self.regions or self.atlas):
+            raise ValueError("regions and an atlas need a shared space")
+        if not 2 <= (self.window[1] - self.window[0]) * self.rate <= _MAX_LATENCIES:
+            raise ValueError(
+                f"window must be a start and an end in seconds, with 2 to {_MAX_LATENCIES:,} "
+                "latencies at this rate"
+            )
         return self
 
 
@@ -104,103 +154,3 @@ def locate(study: Path, name: str) -> Path:
     if not path.is_file():
         raise InputError(f"{study} names {name}, but there is no file {path}.")
     return path.absolute()
-
-
-@dataclass(frozen=True)
-class BoldFiles:
-    """The BOLD files that a study names.
-
-    `by_subject` has each one's files in order, under the names of their recordings.
-    """
-
-    by_subject: dict[str, dict[str, Path]]
-    runs: list[RunEntry]
-    notes: list[str]
-
-
-def find_bold(study: Path, entry: StudyFile) -> BoldFiles:
-    """Return each subject's files, and the runs that they pair with."""
-    if entry.bids is not None:
-        found, notes = find_bids(study.parent / Path(entry.bids).expanduser(), entry.entities)
-    else:
-        found, notes = _match_pattern(study, "bold", entry.bold or ""), []
-    names = [
-        name.removeprefix("sub-") if name not in found else name
-        for name in entry.subjects or sorted(found)
-    ]
-    files = {name: found.get(name, {}) for name in names}
-    runs = list(entry.runs) or _runs_from_events(study, files)
-    for subject, each in files.items():
-        if len(each) != len(runs):
-            raise InputError(
-                f"{study} lists {len(runs)} runs, but subject {subject} has {len(each)} BOLD "
-                "files. Add what is missing, or choose others with `subjects:`."
-            )
-    return BoldFiles(files, runs, [] if entry.subjects else notes)
-
-
-def find_confounds(
-    study: Path, entry: StudyFile, bold: dict[str, dict[str, Path]]
-) -> dict[str, list[Path]]:
-    """Return each subject's tables of confounds, one for each run, or none."""
-    if not isinstance(entry.confounds, str):
-        wanted = bold if entry.confounds else {}
-        return {name: list(map(confounds_file, files.values())) for name, files in wanted.items()}
-    found = _match_pattern(study, "confounds", entry.confounds)
-    for name, files in bold.items():
-        own = found.get(name, {})
-        if len(own) != len(files) or (entry.bold and len(own) > 1 and list(own) != list(files)):
-            raise InputError(
-                f"{study}: subject {name} has the runs {', '.join(files)}, but confounds for "
-                f"{', '.join(own) or 'none'}."
-            )
-    return {name: list(found[name].values()) for name in bold}
-
-
-def _match_pattern(study: Path, key: str, given: str) -> dict[str, dict[str, Path]]:
-    parts = re.split(r"\{(subject|run)\}", str(Path(given).expanduser()))
-    literals, fields = parts[::2], parts[1::2]
-    if "subject" not in fields or any("{" in literal for literal in literals):
-        columns = " To name columns, give a list." if key == "confounds" else ""
-        raise InputError(
-            f"{study}: {key} must hold {{subject}}, may hold {{run}}, and no other field.{columns}"
-        )
-    pattern = re.escape(literals[0])
-    for index, (field, literal) in enumerate(zip(fields, literals[1:], strict=True)):
-        value = r"\d+" if field == "run" else "[^/]+?"
-        pattern += f"(?P={field})" if field in fields[:index] else f"(?P<{field}>{value})"
-        pattern += re.escape(literal)
-
-    found: dict[str, dict[int, Path]] = defaultdict(dict)
-    for name in glob.glob("*".join(map(glob.escape, literals)), root_dir=study.parent):
-        if match := re.fullmatch(pattern, name):
-            file = locate(study, name)
-            other = found[match["subject"]].setdefault(int(match.groupdict().get("run", 0)), file)
-            if other != file:
-                raise InputError(f"{file} and {other} have the same run number.")
-    if not found:
-        raise InputError(f"{study}: no file matches {key}: {study.parent / given}")
-    return {name: {f"run-{n}": runs[n] for n in sorted(runs)} for name, runs in found.items()}
-
-
-def _runs_from_events(study: Path, files: dict[str, dict[str, Path]]) -> list[RunEntry]:
-    """Take word timings from BIDS events files, which must be the same for every subject."""
-    runs, inheritance = [], Inheritance()
-    for recordings in zip(*(own.values() for own in files.values()), strict=False):
-        tables = [inheritance.files(file, "events.tsv")[-1:] for file in recordings]
-        if not all(tables):
-            raise InputError(
-                f"{recordings[tables.index([])]} has no events.tsv. List the word timings under "
-                f"`runs:` in {study}."
-            )
-        first = read_timings(tables[0][0])
-        for (table,) in tables:
-            other = read_timings(table)
-            if other.labels != first.labels or not np.allclose(
-                other.offsets, first.offsets, 0, 0.05
-            ):
-                raise InputError(
-                    f"{table} differs from {tables[0][0]}; all subjects must hear one story."
-                )
-        runs.append(RunEntry(words=str(tables[0][0])))
-    return runs

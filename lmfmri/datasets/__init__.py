@@ -13,6 +13,7 @@ from lmfmri.errors import InputError
 # What fetches each, given a folder and a mirror; and the options that it takes besides.
 DATASETS: dict[str, tuple[Callable[..., Path], tuple[str, ...]]] = {
     **{name: (partial(fetch_study, name), ("language", "subjects")) for name in STUDIES},
+    "lebel": (partial(fetch_study, "lebel"), ("language", "subjects", "stories")),
     "frank2015": (fetch_frank, ()),
     **{name: (partial(fetch_corpus, name), ("size_mb",)) for name in CORPORA},
 }
@@ -25,7 +26,8 @@ def fetch(name: str, to: str | Path | None, mirror: str | None, **options: Any) 
     download, taken = DATASETS[name]
     if any(value is not None and key not in taken for key, value in options.items()):
         raise InputError(
-            "A language and subjects can be chosen for a study, and a size for a corpus."
+            "A language and subjects can be chosen for a study, stories for lebel, and a size for "
+            "a corpus."
         )
     if "://" in str(to):
         raise InputError(f"Files are fetched to a local folder, not {to}.")

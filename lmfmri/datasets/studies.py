@@ -21,6 +21,7 @@ _AVERAGE = "chrplr/lpp_average_subject_en/36f44bea5fb14c0cdb194d3babfe0a3260f595
 _ONSETS = "AlexandrePsq/Information-Restricted-NLMs/f60e16a79b8c0ee6c0b6f64a940597c4aba96488"
 _ALICE = "daandouwe/Thesis/ec54039b6ac5ad7bf8c81b91768108e5be5c1ce0/brain-data/syntax-in-rnng"
 
+_LEBEL_TEST = "wheretheressmoke"
 _SECTIONS = range(1, 10)
 _ALICE_SUBJECTS = [18, 22, 23, 24, 26, 28, 30, 31, 33, *range(35, 54)]
 _REGIONS = ["AG_TPJ", "BA44", "BA45", "BA47", "TP", "aSTS", "pSTS"]
@@ -38,6 +39,7 @@ class _Request:
 
     language: str
     subjects: Sequence[str]
+    stories: Sequence[str]
     mirror: str | None
 
     def github(self, place: str, name: str) -> Remote:
@@ -62,6 +64,7 @@ def fetch_study(
     language: str | None,
     subjects: Sequence[str] | None,
     mirror: str | None,
+    stories: Sequence[str] | None = None,
 ) -> Path:
     """Download a study, and return its `study.yaml`. One that is already there is kept."""
     spoken = next(
@@ -76,7 +79,9 @@ def fetch_study(
         raise InputError(
             f"{name} is not available in {language}; lpp is in {', '.join(LANGUAGES)}."
         )
-    dataset = STUDIES[name](_Request(spoken, subjects or (), mirror and mirror.rstrip("/")))
+    dataset = STUDIES[name](
+        _Request(spoken, subjects or (), stories or (), mirror and mirror.rstrip("/"))
+    )
     texts = {
         file: yaml.safe_dump(study, sort_keys=False) for file, study in dataset.studies.items()
     }
@@ -165,11 +170,35 @@ def _alice(request: _Request) -> _Dataset:
     )
 
 
-def _choose(known: Any, wanted: Sequence[str]) -> list[str]:
+def _lebel(request: _Request) -> _Dataset:
+    bucket = f"{request.mirror or _OPENNEURO}/openneuro.org"
+    words, bold = "derivative/TextGrids/", "derivative/preprocessed_data/"
+    timed = {Path(file.name).stem: file for file in list_bucket(bucket, "ds003020/", words)}
+    heard: dict[str, dict[str, Remote]] = {}
+    for file in list_bucket(bucket, "ds003020/", bold):
+        if (match := re.fullmatch(rf"{bold}(\w+)/(\w+)\.hf5", file.name)) and match[2] in timed:
+            heard.setdefault(match[1], {})[match[2]] = file
+    subjects = _choose(heard, request.subjects)
+    known = sorted({story for subject in subjects for story in heard[subject]})
+    stories = {*_choose(known, request.stories, "story", "stories"), _LEBEL_TEST}
+    if stories == {_LEBEL_TEST}:
+        raise InputError(f"{_LEBEL_TEST} is the test story. Choose some others to train on.")
+    files = [file for name in subjects for story, file in heard[name].items() if story in stories]
+    study = {"tr": 2.0, "bold": bold + "{subject}/{story}.hf5", "words": words + "{story}.TextGrid"}
+    return _Dataset(
+        "It is CC0; cite LeBel et al. (2023), Scientific Data 10:555.",
+        files + [timed[story] for story in sorted(stories)],
+        {"study.yaml": study | {"first_scan_at": 10.0, "space": "subject", "test": [_LEBEL_TEST]}},
+    )
+
+
+def _choose(
+    known: Any, wanted: Sequence[str], one: str = "subject", many: str = "subjects"
+) -> list[str]:
     names = [name.removeprefix("sub-") for name in wanted] or list(known)
     if not names or any(name not in known for name in names):
         unknown = ", ".join(name for name in names if name not in known)
-        raise InputError(f"There is no subject {unknown}. The subjects are: {', '.join(known)}.")
+        raise InputError(f"There is no {one} {unknown}. The {many} are: {', '.join(known)}.")
     return list(dict.fromkeys(names))
 
 
@@ -177,4 +206,5 @@ STUDIES: dict[str, Callable[[_Request], _Dataset]] = {
     "lpp": _lpp,
     "lpp-average": _lpp_average,
     "alice": _alice,
+    "lebel": _lebel,
 }

@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import PAPER_ALPHAS, Criterion
-from lmfmri.encoding.operators import DEFAULT_MEMORY_GB
 from lmfmri.encoding.weights import WeightFitter
 from lmfmri.errors import InputError
 
@@ -34,7 +33,7 @@ class RunRidgeCV(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: igno
         criterion: Criterion = "r",
         widen: bool = False,
         device: str = "auto",
-        memory_gb: float = DEFAULT_MEMORY_GB,
+        memory_gb: float | None = None,
     ) -> None:
         self.alphas, self.criterion, self.widen = alphas, criterion, widen
         self.device, self.memory_gb = device, memory_gb

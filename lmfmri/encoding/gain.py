@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,10 +10,10 @@ from numpy.typing import ArrayLike
 from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.choice import CLEARLY, SLIGHTLY, Fits, Pools
-from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, Operators
+from lmfmri.encoding.ridge import make_solver
 from lmfmri.encoding.scores import RidgeScores
-from lmfmri.encoding.solver import Solver
 from lmfmri.encoding.spectrum import centre
+from lmfmri.encoding.splits import Holdout
 
 # For regressors of unit variance, per scan: from nearly least squares to nearly no interplay.
 _NUISANCE_ALPHAS = np.logspace(-2, 1, 4)
@@ -48,21 +49,21 @@ class GainSolver:
         widen: bool = False,
         share_alpha: bool = True,
         device: str = "auto",
-        memory_gb: float = DEFAULT_MEMORY_GB,
+        memory_gb: float | None = None,
+        holdout: Holdout | None = None,
     ) -> None:
         self._criterion, self._share_alpha = criterion, share_alpha
-        groups = [_standardise(group) for group in nuisance]
+        training = slice(-holdout.n_test if holdout else None)
+        self._n_scans = sum(map(len, designs[training]))
+        groups = [_standardise(group, training) for group in nuisance]
         self.nuisance = [np.hstack(run) for run in zip(*groups, strict=True)] or None
-        operators = Operators(designs, self.nuisance, memory_gb=memory_gb)
-        self._model, self._baseline = (
-            Solver(operators, alphas, criterion, device, widen=widen),
-            None,
+        solver = partial(
+            make_solver, criterion=criterion, device=device, memory_gb=memory_gb, holdout=holdout
         )
-        self.wants_batches = self._model.wants_batches
+        self._model = solver(designs, self.nuisance, alphas, widen=widen)
+        self.wants_batches, self._baseline = self._model.wants_batches, None
         if self.nuisance is not None:
-            penalties = sum(operators.n_scans) * _NUISANCE_ALPHAS
-            alone = Operators(groups[0], self.nuisance, memory_gb=memory_gb)
-            self._baseline = Solver(alone, penalties, criterion, device)
+            self._baseline = solver(groups[0], self.nuisance, self._n_scans * _NUISANCE_ALPHAS)
 
     def score(self, responses: Sequence[Array], sizes: Sequence[int] | None = None) -> Controlled:
         """Score one (scans, voxels) array per run.
@@ -87,8 +88,8 @@ class GainSolver:
         A voxel hardly moves a shared alpha, so the copies keep the one that the real pool chose.
         """
         if not self._share_alpha:
-            return lambda copies: self._model.score(copies).r
-        model, _ = self._score_model(real, self._pools(real, None), joint=False)
+            return lambda copies: self._score_model(copies, self._pools(copies), joint=False)[0].r
+        model, _ = self._score_model(real, self._pools(real), joint=False)
         usual = np.quantile(np.nan_to_num(model.fold_alpha, nan=1), 0.5, axis=1, method="lower")
         alphas, of_fold = np.unique(usual, return_inverse=True)
 
@@ -98,19 +99,15 @@ class GainSolver:
 
         return score
 
-    def _pools(self, responses: Sequence[Array], sizes: Sequence[int] | None) -> Pools:
-        return Pools(sizes or [responses[0].shape[1]], sum(map(len, responses)), self._criterion)
+    def _pools(self, responses: Sequence[Array], sizes: Sequence[int] | None = None) -> Pools:
+        return Pools(sizes or [responses[0].shape[1]], self._n_scans, self._criterion)
 
     def _score_model(
         self, responses: Sequence[Array], pools: Pools, *, joint: bool
     ) -> tuple[RidgeScores, Fits]:
         if not self._share_alpha:
             pools = replace(pools, sizes=[1] * sum(pools.sizes))
-        alphas, table = self._model.tabulate_widening(responses, pools, joint=joint)
-        alone = _flatten(table, np.s_[:1])
-        inner, test = alone.take(chosen := pools.best(alone.inner))
-        alpha = np.where(np.isnan(inner), np.nan, alphas[chosen])
-        return RidgeScores(test, alpha, inner, self._model.alphas), table
+        return self._model.score_in_pools(responses, pools, joint=joint)
 
 
 def _flatten(table: Fits, fits: slice) -> Fits:
@@ -118,8 +115,8 @@ def _flatten(table: Fits, fits: slice) -> Fits:
     return Fits(*(each[:, fits].reshape(-1, *each.shape[2:]) for each in table))
 
 
-def _standardise(runs: Sequence[Array]) -> list[Array]:
-    """Centre each run, and give each column unit variance over all runs."""
+def _standardise(runs: Sequence[Array], training: slice) -> list[Array]:
+    """Centre each run, and give each column unit variance over the training runs."""
     centred = [centre(run) for run in runs]
-    spread = np.vstack(centred).std(axis=0)
+    spread = np.vstack(centred[training]).std(axis=0)
     return [run / np.where(spread > 0, spread, 1) for run in centred]

@@ -29,11 +29,10 @@ from numpy.typing import ArrayLike
 from lmfmri.arrays import Array
 from lmfmri.encoding.alphas import BAND_RATIOS
 from lmfmri.encoding.scores import TIE
+from lmfmri.encoding.sizing import Shape, budget_gb, direct_bytes, prefers_direct
 from lmfmri.encoding.spectrum import FEATURES_AT_ONCE, check_designs, decompose
 from lmfmri.encoding.update import Update, build_update, count_update
 from lmfmri.errors import InputError
-
-DEFAULT_MEMORY_GB = 4.0
 
 # The pair step multiplies rounding error by about the length of its operators' rows. They grow
 # when an alpha is tiny beside the design's scale, until float32 and then float64 is not enough.
@@ -78,7 +77,8 @@ class Operators:
     ----------
     designs : one (scans, features) array per run; each is centred here.
     nuisance : likewise, a narrow second band.
-    memory_gb : the most that the solver may hold, beyond its inputs and results.
+    memory_gb : the most that the solver may hold, beyond its inputs and results. By default
+        it is sized from the job and the machine.
     nested : whether there are inner folds.
 
     Attributes
@@ -94,15 +94,18 @@ class Operators:
         designs: Sequence[ArrayLike],
         nuisance: Sequence[ArrayLike] | None = None,
         *,
-        memory_gb: float = DEFAULT_MEMORY_GB,
+        memory_gb: float | None = None,
         nested: bool = True,
     ) -> None:
         runs = check_designs(designs, 3 if nested else 2)
         others = [run[:, :0] for run in runs] if nuisance is None else check_designs(nuisance)
         self.n_scans, self._nested = [len(run) for run in runs], nested
         n_features, self.n_nuisance = runs[0].shape[1], others[0].shape[1]
-        size = measure(self.n_scans, n_features, self.n_nuisance, memory_gb, nested=nested)
-        self.entries, self.room, self.block_room = size.entries, size.room, size.block_room
+        shape = Shape(self.n_scans, n_features, self.n_nuisance)
+        size = measure(shape, nested=nested)
+        budget = 1e9 * budget_gb(shape, size.needed, memory_gb)
+        self.entries, self.room = size.entries, int(_OPERATORS_SHARE * budget - size.building)
+        self.block_room = int((1 - _OPERATORS_SHARE) * budget)
         self._runs = [slice(a, b) for a, b in pairwise(np.cumsum([0, *size.rows]).tolist())]
         self._spectrum = spectrum = decompose(runs, others)
         self.bases, self.top = spectrum.bases, float(spectrum.eigenvalues.max())
@@ -160,21 +163,19 @@ class Operators:
 
 
 class Size(NamedTuple):
-    """The shapes of one model's operators, and the bytes that are left for them."""
+    """The shapes of one model's operators; and the bytes for building them, and in all."""
 
     rows: list[int]
     low_rank: bool
     entries: int
-    room: int
-    block_room: int
+    building: int
+    needed: float
 
 
-def measure(
-    n_scans: list[int], n_features: int, n_nuisance: int, memory_gb: float, *, nested: bool = True
-) -> Size:
-    """Work out the operators' shapes, and refuse those that cannot fit."""
+def measure(shape: Shape, *, nested: bool = True) -> Size:
+    n_scans, n_features, n_nuisance, _ = shape
     rows = [min(n, n_features + n_nuisance) for n in n_scans]
-    n_rows, rank, budget = sum(rows), min(sum(rows), n_features), memory_gb * 1e9
+    n_rows, rank = sum(rows), min(sum(rows), n_features)
     low_rank = not nested and n_features < n_rows - max(rows)
     paired = sum(min(a, b) ** 2 + 2 * a * b for a, b in combinations(rows, 2)) if nested else 0
     update = count_update(rows, n_nuisance)
@@ -186,13 +187,13 @@ def measure(
     at_once = FEATURES_AT_ONCE if n_features >= sum(n_scans) else n_features
     decomposing = 8 * (2 * sum(n_scans) * min(at_once, n_features) + 4 * rank**2)
     needed = max(decomposing, (building + 4 * entries) / _OPERATORS_SHARE)
-    if needed > budget:
-        raise InputError(
-            f"Ridge on {sum(n_scans):,} scans x {n_features:,} features needs "
-            f"{1.05 * needed / 1e9:.2g} GB, but memory_gb is {memory_gb:g}. Raise it."
-        )
-    room = int(_OPERATORS_SHARE * budget - building)
-    return Size(rows, low_rank, entries, room, int((1 - _OPERATORS_SHARE) * budget))
+    return Size(rows, low_rank, entries, building, needed)
+
+
+def solver_budget_gb(shape: Shape, memory_gb: float | None, most_gb: float | None = None) -> float:
+    """Return the budget of whichever solver will be used, or refuse a problem that cannot fit."""
+    needed = direct_bytes(shape) if prefers_direct(shape) else measure(shape).needed
+    return budget_gb(shape, needed, memory_gb, most_gb)
 
 
 def _count_needed(block: Array, sizes: Array, allowed: Array) -> int:

@@ -36,6 +36,26 @@ def to_tensor(array: AnyArray, device: torch.device, dtype: Any = None) -> Tenso
         return torch.from_numpy(array).to(device, dtype)
 
 
+def standardise(
+    responses: list[Tensor], device: torch.device, dtype: torch.dtype
+) -> tuple[list[Tensor], Tensor]:
+    """Return each run as centred (voxels, scans), and the `norm` of a `Block`."""
+    y, extremes = [], []
+    for response in responses:
+        run = response.to(device)
+        run = run - run[:1]  # leaves a constant voxel exactly zero
+        run -= run.mean(dim=0)
+        extremes.append(run.amax(dim=0) - run.amin(dim=0))
+        y.append(run)
+    peaks = torch.stack(extremes)
+    valid = ((peaks > 0) & peaks.isfinite()).all(dim=0)
+    # One factor per voxel changes no score, and keeps squares within float32's range.
+    scale = torch.where(valid, peaks.amax(dim=0), torch.inf)
+    y = [run.div_(scale).nan_to_num_(0).to(dtype).T.contiguous() for run in y]
+    norm = torch.stack([torch.linalg.vector_norm(run, dim=1) for run in y])
+    return y, torch.where(valid, norm, torch.nan)
+
+
 class Reader:
     """Turns responses into blocks of one precision."""
 
@@ -49,25 +69,13 @@ class Reader:
         self.bytes_per_voxel = dtype.itemsize * (n_runs * others + 7 * n_scans + folds)
 
     def __call__(self, responses: list[Tensor]) -> Block:
-        y, extremes = [], []
-        for response in responses:
-            run = response.to(self._device)
-            run = run - run[:1]  # leaves a constant voxel exactly zero
-            run -= run.mean(dim=0)
-            extremes.append(run.amax(dim=0) - run.amin(dim=0))
-            y.append(run)
-        peaks = torch.stack(extremes)
-        valid = ((peaks > 0) & peaks.isfinite()).all(dim=0)
-        # One factor per voxel changes no score, and keeps squares within float32's range.
-        scale = torch.where(valid, peaks.amax(dim=0), torch.inf)
-        y = [run.div_(scale).nan_to_num_(0).to(self._dtype).T.contiguous() for run in y]
-        norm = torch.stack([torch.linalg.vector_norm(run, dim=1) for run in y])
+        y, norm = standardise(responses, self._device, self._dtype)
         y = [linear(run, basis) for run, basis in zip(y, self._bases, strict=True)]
         parts = [linear(run, axes) for run, axes in zip(y, self._summaries, strict=False)]
         total = sum(parts)
         others = [total - part for part in parts]
         whole = torch.cat(y, dim=1) if self._banded else None
-        return Block(y, others, whole, torch.where(valid, norm, torch.nan))
+        return Block(y, others, whole, norm)
 
 
 class Folds:

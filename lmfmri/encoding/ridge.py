@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,15 @@ from lmfmri.arrays import Array
 from lmfmri.compute import resolve_device
 from lmfmri.encoding.alphas import BAND_RATIOS, PAPER_ALPHAS, Criterion, check_alphas
 from lmfmri.encoding.bands import join_bands, two_band_weights
-from lmfmri.encoding.operators import DEFAULT_MEMORY_GB, Operators
+from lmfmri.encoding.choice import Pools
+from lmfmri.encoding.direct import DirectSolver
+from lmfmri.encoding.operators import Operators, solver_budget_gb
 from lmfmri.encoding.scores import RidgeScores, choose
+from lmfmri.encoding.sizing import Shape, prefers_direct
 from lmfmri.encoding.solver import Solver
 from lmfmri.encoding.spectrum import check_designs
+from lmfmri.encoding.splits import Holdout
+from lmfmri.encoding.tabulator import Tabulator
 from lmfmri.errors import InputError
 
 
@@ -27,7 +31,7 @@ def nested_ridge(
     criterion: Criterion = "r",
     widen: bool = False,
     device: str = "auto",
-    memory_gb: float = DEFAULT_MEMORY_GB,
+    memory_gb: float | None = None,
 ) -> RidgeScores:
     """Score a ridge model of each voxel on each run, fitted and tuned on the other runs.
 
@@ -43,19 +47,48 @@ def nested_ridge(
     criterion : the inner score, correlation ("r") or explained variance ("r2").
     widen : let a responsive voxel whose inner folds choose an end of the grid go on past it.
     device : "auto", "cpu" or "cuda".
-    memory_gb : the most that the solver holds beyond its inputs and results.
+    memory_gb : the most that the solver holds beyond its inputs and results. By default it is
+        sized from the job and the machine.
     """
     runs = check_responses(responses, [len(np.asarray(design)) for design in designs])
     resolve_device(device)
     check_alphas(alphas)
-    operators = Operators(designs, memory_gb=memory_gb)
-    solver = partial(Solver, operators, alphas, criterion, device, widen=widen)
-    scores, uneven = solver().score_and_flag(runs)
+    solver = make_solver(designs, None, alphas, criterion, device, widen=widen, memory_gb=memory_gb)
+    if not isinstance(solver, Solver):
+        alone = Pools([1] * runs[0].shape[1], sum(map(len, runs)), criterion)
+        return solver.score_in_pools(runs, alone)[0]
+    scores, uneven = solver.score_and_flag(runs)
     if uneven.any():
-        redone = solver(exact=True).score([run[:, uneven] for run in runs])
+        operators = solver.operators
+        del solver  # frees its float32 operators
+        exact = Solver(operators, alphas, criterion, device, widen=widen, exact=True)
+        redone = exact.score([run[:, uneven] for run in runs])
         for name in ("fold_r", "fold_alpha", "fold_inner"):
             getattr(scores, name)[:, uneven] = getattr(redone, name)
     return scores
+
+
+def make_solver(
+    designs: Sequence[ArrayLike],
+    nuisance: Sequence[Array] | None,
+    alphas: ArrayLike,
+    criterion: Criterion = "r",
+    device: str = "auto",
+    *,
+    widen: bool = False,
+    memory_gb: float | None = None,
+    holdout: Holdout | None = None,
+) -> Tabulator:
+    """Return whichever solver suits the design."""
+    folds, n_nuisance = check_designs(designs), nuisance[0].shape[1] if nuisance else 0
+    shape = Shape(list(map(len, folds)), folds[0].shape[1], n_nuisance, holdout)
+    budget = solver_budget_gb(shape, memory_gb)
+    if prefers_direct(shape):
+        return DirectSolver(
+            folds, nuisance, alphas, criterion, device, widen=widen, holdout=holdout
+        )
+    operators = Operators(folds, nuisance, memory_gb=budget)
+    return Solver(operators, alphas, criterion, device, widen=widen)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
-"""Takes voxels through the alphas in blocks, within a memory budget, and keeps each one's best."""
+"""The solver in the space of scans, for nested folds. See `operators.py` for its equations.
 
-import math
+It takes voxels through the alphas in blocks, within a memory budget.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,13 +15,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lmfmri.arrays import Array, Mask
-from lmfmri.compute import on_each_core, resolve_device
-from lmfmri.encoding.alphas import BAND_RATIOS, Criterion, beyond, check_alphas, responsive_r, slide
-from lmfmri.encoding.choice import Fits, Pools, first_best
+from lmfmri.encoding.alphas import BAND_RATIOS, Criterion, responsive_r
+from lmfmri.encoding.choice import Fits
 from lmfmri.encoding.operators import Operators, TooSmallError
-from lmfmri.encoding.products import CPU_BLOCK, Block, Folds, Reader, to_tensor
+from lmfmri.encoding.products import Block, Folds, Reader, to_tensor
 from lmfmri.encoding.scores import TIE, RidgeScores
-from lmfmri.errors import InputError
+from lmfmri.encoding.tabulator import Tabulator
 
 # An inner fold cancels the test run out of a sum, so a run that is this many times louder than
 # another would drown it in float32 rounding.
@@ -27,12 +28,8 @@ _FLOAT32_MAX_RUN_RATIO = 10.0
 _PEAK, _INNER, _TEST, _ALPHA = range(4)
 
 
-class Solver:
-    """One model on a device, ready to score any number of voxels.
-
-    With `widen`, a responsive voxel whose inner folds choose an end of the grid goes on past it,
-    a step at a time, while they improve. `exact` scores in float64 throughout.
-    """
+class Solver(Tabulator):
+    """Scores voxels by one model's operators. `exact` does so in float64 throughout."""
 
     def __init__(
         self,
@@ -44,29 +41,20 @@ class Solver:
         widen: bool = False,
         exact: bool = False,
     ) -> None:
-        if criterion not in ("r", "r2"):
-            raise InputError(f"criterion must be 'r' or 'r2'; found {criterion!r}.")
-        self._operators, self._criterion, self._exact = operators, criterion, exact
-        self._device, self.alphas = resolve_device(device), check_alphas(alphas)
-        self._further: Sequence[list[float]] = []
-        if widen:
-            self.alphas = slide(self.alphas, operators.top)
-            self._further = beyond(self.alphas, operators.top)
+        super().__init__(alphas, operators.top, criterion, device, widen=widen)
+        self.operators, self._exact = operators, exact
         self._kept: dict[float, Folds] = {}
         self._readers: dict[torch.dtype, Reader] = {}
 
     @property
     def resident(self) -> bool:
         """Whether the operators of all alphas can be held at once."""
-        return 4 * self._operators.entries * len(self.alphas) <= self._operators.room
+        return 4 * self.operators.entries * len(self.alphas) <= self.operators.room
 
     @property
     def wants_batches(self) -> bool:
-        """Whether many voxels are best scored in one call.
-
-        Each call rebuilds operators that do not fit, and a GPU idles between small products.
-        """
-        return not self.resident or self._device.type != "cpu"
+        """Each call rebuilds operators that do not fit."""
+        return not self.resident or super().wants_batches
 
     def score(self, responses: Sequence[Array]) -> RidgeScores:
         """Score one (scans, voxels) array per run, all on one scale as after z-scoring."""
@@ -90,7 +78,7 @@ class Solver:
             best[..., at] = held
 
         self._sweep(self.alphas.tolist(), runs, partial(keep_best, None))
-        least = responsive_r(sum(self._operators.n_scans)) if self._criterion == "r" else 0
+        least = responsive_r(sum(self.operators.n_scans)) if self._criterion == "r" else 0
         for further in self._further:
             with suppress(TooSmallError):
                 for end, alpha in pairwise(further):
@@ -109,13 +97,8 @@ class Solver:
         *,
         joint: bool = True,
     ) -> Fits:
-        """Return the scores of every fit at these alphas, as (alphas, fits, runs, voxels).
-
-        The first fit is of the model alone. If there is a second band, `joint` ones follow. With
-        a (runs, voxels) mask, `only` those are scored, and the others are NaN.
-        """
         runs = [to_tensor(run, torch.device("cpu")) for run in responses]
-        n_fits = 1 + len(BAND_RATIOS) if joint and self._operators.n_nuisance else 1
+        n_fits = 1 + len(BAND_RATIOS) if joint and self.operators.n_nuisance else 1
         shape = (2, len(alphas), n_fits, len(runs), runs[0].shape[1])
         table = torch.full(shape, torch.nan, dtype=torch.float64, device=self._device)
 
@@ -130,46 +113,9 @@ class Solver:
             *(table.cpu().numpy() if only is None else np.where(only, table.cpu().numpy(), np.nan))
         )
 
-    def tabulate_widening(
-        self, responses: Sequence[Array], pools: Pools, *, joint: bool = True
-    ) -> tuple[Array, Fits]:
-        """Tabulate the grid, and go on past its ends for each pool and fold that chooses one.
-
-        Returns the alphas, falling so that the larger wins a tie, and their table.
-        """
-        alphas = self.alphas.tolist()
-        found = dict(
-            zip(
-                alphas,
-                zip(*self.tabulate(responses, alphas, joint=joint), strict=True),
-                strict=True,
-            )
-        )
-        for further in self._further:
-            with suppress(TooSmallError):
-                for end, alpha in pairwise(further):
-                    falling = sorted(found, reverse=True)
-                    means, counts = pools.means(np.array([found[each][0][0] for each in falling]))
-                    least = (
-                        responsive_r(pools.n_scans) / np.sqrt(counts)
-                        if self._criterion == "r"
-                        else 0
-                    )
-                    stuck = (first_best(means) == falling.index(end)) & (
-                        means[falling.index(end)] > least
-                    )
-                    if not stuck.any():
-                        break
-                    inner, test = self.tabulate(
-                        responses, [alpha], pools.spread(stuck), joint=joint
-                    )
-                    found[alpha] = inner[0], test[0]
-        falling = sorted(found, reverse=True)
-        return np.array(falling), Fits.stack([found[alpha] for alpha in falling])
-
     def _groups(self, alphas: list[float]) -> Iterator[dict[float, Folds]]:
         """Yield the alphas' operators in groups that fit the budget, dropping others as needed."""
-        operators, kept = self._operators, self._kept
+        operators, kept = self.operators, self._kept
         group: dict[float, Folds] = {}
 
         def full(held: dict[float, Folds]) -> bool:
@@ -218,15 +164,10 @@ class Solver:
 
         for dtype, members in groupby(group, key=lambda alpha: group[alpha].dtype):
             if dtype not in self._readers:
-                self._readers[dtype] = Reader(self._operators, self._device, dtype)
+                self._readers[dtype] = Reader(self.operators, self._device, dtype)
             read = self._readers[dtype]
-            size = max(1, self._operators.block_room // read.bytes_per_voxel)
-            n_workers = 1
-            if self._device.type == "cpu":
-                n_workers = max(1, min(torch.get_num_threads(), size // (CPU_BLOCK // 4)))
-                size = min(size // n_workers, CPU_BLOCK)
-            spans = [slice(n * size, (n + 1) * size) for n in range(math.ceil(n_voxels / size))]
-            on_each_core(partial(work, read, list(members)), spans, n_workers)
+            most = self.operators.block_room // read.bytes_per_voxel
+            self._in_blocks(partial(work, read, list(members)), n_voxels, most)
 
 
 def _offer(held: Tensor, inner: Tensor, test: Tensor, alpha: float) -> None:

@@ -33,13 +33,9 @@ def decompose(designs: list[Array], nuisance: list[Array]) -> Spectrum:
     n_features, n_scans = designs[0].shape[1], sum(map(len, designs))
     spans: Sequence[Array | None] = [None] * len(designs)
     if n_features >= n_scans:
-        kernel = np.zeros((n_scans, n_scans))
-        for start in range(0, n_features, FEATURES_AT_ONCE):
-            part = np.vstack([centre(run[:, start : start + FEATURES_AT_ONCE]) for run in designs])
-            kernel += part @ part.T
-        axes, eigenvalues = _root(kernel)
+        axes, eigenvalues = _root(kernel_of(designs))
     else:
-        spans, reduced = zip(*map(_reduce, designs, nuisance), strict=True)
+        spans, reduced = zip(*map(reduce_rows, designs, nuisance), strict=True)
         design = np.vstack([run[:, :n_features] for run in reduced])
         if n_features >= len(design):
             axes, eigenvalues = _root(design @ design.T)
@@ -55,6 +51,15 @@ def decompose(designs: list[Array], nuisance: list[Array]) -> Spectrum:
         bases.append(turn if span is None else turn @ span)
     others = np.vstack([basis @ centre(run) for basis, run in zip(bases, nuisance, strict=True)])
     return Spectrum(bases, axes, eigenvalues, others)
+
+
+def kernel_of(designs: Sequence[Array]) -> Array:
+    """Return `X X'` of the centred runs end to end, holding only some features in float64."""
+    kernel = np.zeros((sum(map(len, designs)),) * 2)
+    for start in range(0, designs[0].shape[1], FEATURES_AT_ONCE):
+        part = np.vstack([centre(run[:, start : start + FEATURES_AT_ONCE]) for run in designs])
+        kernel += part @ part.T
+    return kernel
 
 
 def centre(run: Array) -> Array:
@@ -83,7 +88,7 @@ def check_designs(designs: Sequence[ArrayLike], least_runs: int = 3) -> list[Arr
     return runs
 
 
-def _reduce(design: Array, nuisance: Array) -> tuple[Array | None, Array]:
+def reduce_rows(design: Array, nuisance: Array) -> tuple[Array | None, Array]:
     """Return a run in the basis of its columns, if they are fewer than its scans."""
     centred = centre(np.hstack([design, nuisance]))
     if centred.shape[1] >= len(centred):

@@ -42,7 +42,7 @@ class WeightFitter:
         *,
         widen: bool,
         device: str,
-        memory_gb: float,
+        memory_gb: float | None,
     ) -> None:
         operators = Operators(designs, memory_gb=memory_gb, nested=False)
         self._solver = Solver(operators, alphas, criterion, device, widen=widen)

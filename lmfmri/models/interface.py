@@ -93,6 +93,14 @@ class Model(Protocol):
         """Read each sentence after the start token, or return None if the model is not causal."""
 
 
+def layers_of_all(model: Model, stories: Sequence[Story], context: Context) -> list[Layer]:
+    """Return the layers of stories that are each read alone, end to end: in batches, if it can."""
+    if own := getattr(model, "layers_of_all", None):
+        return list(own(stories, context))
+    by_story = (model.layers(story, context) for story in stories)
+    return [np.vstack(parts) for parts in zip(*by_story, strict=True)]
+
+
 class FeaturesOnly:
     """The base of models that predict nothing."""
 

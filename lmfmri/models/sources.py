@@ -1,7 +1,7 @@
 """From a model's name to its files and its key, without loading it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from lmfmri.store.keys import PARQUET_FEATURES_VERSION, PUBLISHED_TRANSFORMER_VE
 
 type Precision = Literal["auto", "float32", "bfloat16"]
 
+_LONGEST_WAIT_SECONDS = 24 * 3600
 FEATURES = "features"  # the family of the user's own files, which read no text
 
 _BASELINES = {"random": RANDOM_WIDTH, "word-rate": 1}
@@ -140,9 +141,14 @@ def source_in_memory(model: InMemory) -> Source:
     )
 
 
-def resolve_model(store: Store, name: str, precision: Precision = "auto") -> Source:
-    """Find a baseline, a file or folder, or a hub model, downloading it if need be."""
-    return _find(name, store.fingerprint, precision)
+def resolve_model(
+    store: Store, name: str, precision: Precision = "auto", stories: Sequence[str] = ()
+) -> Source:
+    """Find a baseline, a file or folder, or a hub model, downloading it if need be.
+
+    `stories` are the names of a study's runs, for features that are found by them.
+    """
+    return _find(name, store.fingerprint, precision, stories)
 
 
 def load_model(name: str, device: str = "auto", precision: Precision = "auto") -> Model:
@@ -150,7 +156,12 @@ def load_model(name: str, device: str = "auto", precision: Precision = "auto") -
     return _find(name, lambda files: "", precision).load(device)
 
 
-def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precision) -> Source:
+def _find(
+    name: str,
+    fingerprint: Callable[[list[Path]], str],
+    precision: Precision,
+    stories: Sequence[str] = (),
+) -> Source:
     model = ModelId.parse(name)
     original, seed = model.base, (model.seed or 0) if model.is_drawn else None
     if model.untrained and (original in _BASELINES or original.startswith(f"{FEATURES}:")):
@@ -161,7 +172,7 @@ def _find(name: str, fingerprint: Callable[[list[Path]], str], precision: Precis
             key, original, trained=False, untrained_seed=seed, n_features=_BASELINES[original]
         )
     if name.startswith(f"{FEATURES}:"):
-        runs = find_features(name.partition(":")[2])
+        runs = find_features(name.partition(":")[2], stories)
         times = [times_file(file) for file in runs if times_file(file).exists()]
         key = make_key("model", features=fingerprint(runs + times), timed=len(times))
         return Source(key, FEATURES, trained=True, files=(*runs, *times))
@@ -248,9 +259,12 @@ def _describe(name: str, path: Path) -> tuple[str, bool]:
 
 def _download(name: str, patterns: list[str]) -> Path:
     import huggingface_hub
+    from huggingface_hub import constants
     from huggingface_hub.errors import HFValidationError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    # Hub mirrors advise a timeout of decades, which overflows the socket's.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
     repository, _, revision = name.partition("@")
     options: dict[str, Any] = {
         "revision": revision or None,

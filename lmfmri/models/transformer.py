@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 import transformers
+from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -70,17 +71,25 @@ class Transformer:
         ids = self._encode(reference_text(1))[0][: self._capacity(16)]
         return [float(abs(s).mean()) for s in self._states(ids, [Window(0, 0, len(ids))])]
 
-    @torch.inference_mode()
     def layers(self, story: Story, context: Context) -> list[Layer]:
-        ids, offsets = self._encode(story.text)
-        pooling = pooling_matrix(story, offsets, context.pooling)
-        capacity = self._capacity(context.tokens)
-        windows = plan_windows(
-            np.maximum.accumulate(offsets[:, 0]).searchsorted(story.sentence_ends),
-            capacity,
-            causal=self.causal,
-            earlier_sentences=context.sentences,
-        )
+        return self.layers_of_all([story], context)
+
+    @torch.inference_mode()
+    def layers_of_all(self, stories: Sequence[Story], context: Context) -> list[Layer]:
+        """Return the layers of several stories end to end. No window holds two of them."""
+        pieces, poolings, windows = [], [], list[Window]()
+        capacity, start = self._capacity(context.tokens), 0
+        for story in stories:
+            own, offsets = self._encode(story.text)
+            ends = np.maximum.accumulate(offsets[:, 0]).searchsorted(story.sentence_ends)
+            spans = plan_windows(
+                ends, capacity, causal=self.causal, earlier_sentences=context.sentences
+            )
+            windows += [Window(*(start + edge for edge in span)) for span in spans]
+            poolings.append(pooling_matrix(story, offsets, context.pooling))
+            pieces.append(own)
+            start += len(own)
+        ids, pooling = np.concatenate(pieces), sparse.block_diag(poolings, format="csc")
         effects = self._position_effect(capacity) if context.positions == "centred" else []
         layers: list[Layer] = []
         for batch in self._batches(windows, self.batch_tokens):
@@ -90,7 +99,7 @@ class Transformer:
                 state -= effect[places]
             weights = pooling[:, np.concatenate([np.arange(w.keep, w.end) for w in batch])].tocsr()
             rows = np.flatnonzero(np.diff(weights.indptr))
-            layers = layers or [np.zeros((len(story.spans), s.shape[-1]), "f4") for s in states]
+            layers = layers or [np.zeros((pooling.shape[0], s.shape[-1]), "f4") for s in states]
             for layer, state in zip(layers, states, strict=True):
                 layer[rows] += weights[rows] @ state
         return layers

@@ -4,6 +4,8 @@ import math
 
 from lmfmri.erp.psis import HIGH_K
 from lmfmri.report.sections.answer import describe_ties
+from lmfmri.report.sections.methods import caption_intervals, name_null
+from lmfmri.report.sections.model_methods import count
 from lmfmri.results import Results
 from lmfmri.stats.paired import Estimate
 from lmfmri.terminal import print_table
@@ -24,16 +26,17 @@ def print_ranking(results: Results) -> None:
         for result in results
     ]
     first = results[0]
-    title = f"Brain scores over {len(first.scores)} subjects, voxel set {first.params['voxel_set']}"
-    caption = f"{describe_ties(results)}\nIntervals allow for listeners and story.".lstrip()
+    subjects = count(len(first.scores), "subject")
+    title = f"Brain scores over {subjects}, voxel set {first.params['voxel_set']}"
+    caption = f"{describe_ties(results)}\n{caption_intervals(results)}".lstrip()
     if any(math.isfinite(result.p_values["p_score"]) for result in results):
-        caption += " p is against shifts of the stimulus in time."
+        caption += f" p is against {name_null(results.analysis)}."
     baselines = {_cell(result.mean("baseline_score"), ".4f") for result in results} - {""}
     if baselines:
         caption += f" Gain is over the nuisance model ({', '.join(sorted(baselines))})."
     if results.ceiling_problem and len(first.subjects) > 1:
         caption += f" {results.ceiling_problem}"
-    texts = {"test": "the corpus's test split", "story": "the story"}
+    texts = {"test": "the corpus's test split", "story": "the stimulus"}
     used = [
         text
         for name, text in texts.items()

@@ -50,6 +50,7 @@ class Page:
 
     out: Path
     results: Results
+    intervals: str = ""  # what captions say of them
     summaries: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)

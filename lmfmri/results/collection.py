@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, overload
 
+import numpy as np
 import pandas
 
 from lmfmri.arrays import Arrays
@@ -21,7 +22,7 @@ from lmfmri.results.erp import Comparison, Rows
 from lmfmri.results.maps import Maps
 from lmfmri.results.records import Result
 from lmfmri.results.scoreboard import Scoreboard
-from lmfmri.stats.group import Statistics
+from lmfmri.stats.group import MIN_SUBJECTS, Statistics
 from lmfmri.stats.paired import estimate
 from lmfmri.store import Store
 from lmfmri.store.places import split_output
@@ -123,13 +124,18 @@ class Results(Sequence[Result]):
         """Return one subject's "r" or "gain" in each voxel or, with no subject, their mean.
 
         That is a nibabel image for a study of images, or one for each of two hemispheres' files.
-        Otherwise it is an array. NaN is outside the mask or missing.
+        Otherwise it is an array: (sensors, latencies) for EEG and MEG.
+        NaN is outside the mask or missing.
         """
         return self.maps.image(self[model], subject, measure)
 
-    def compare(self, a: str, b: str, measure: str = "brain_score") -> Difference:
-        """Test model `a` minus model `b`, in their "brain_score" or their "gain"."""
-        return self.comparer.compare(a, b, measure)
+    def compare(
+        self, a: str, b: str, measure: str = "brain_score", subject: str | None = None
+    ) -> Difference:
+        """Test model `a` minus model `b` in "brain_score" or "gain": in all subjects, or in one."""
+        if subject is None:
+            return self.comparer.compare(a, b, measure)
+        return Comparer([result.of_subject(subject) for result in self]).compare(a, b, measure)
 
     @property
     def comparisons(self) -> pandas.DataFrame:
@@ -141,16 +147,25 @@ class Results(Sequence[Result]):
     def ceiling_problem(self) -> str | None:
         """Why scores are not given as shares of the noise ceiling, if they are not."""
         best = self[0]
-        n_scans = len(best.subjects) * sum(self.analysis.facts["fold_scans"])
-        ceiling = estimate(best.column("noise_ceiling"))
-        if len(best.subjects) == 1:
-            return "One subject has no noise ceiling."
-        if not (ceiling.value > responsive_r(n_scans) and ceiling.low > ceiling.value / 2):
+        facts, ceilings = self.analysis.facts, best.column("noise_ceiling")
+        n_scans = sum(facts.get("n_rows") or len(ceilings) * facts["fold_scans"])
+        if len(ceilings) == 1 and not best.has("noise_ceiling"):
+            return "One subject has no noise ceiling, unless a test story has repeats."
+        if n_lacking := int(np.isnan(ceilings).sum()):
+            return (
+                f"{n_lacking} of {len(ceilings)} subjects have no noise ceiling, which takes "
+                "repeats of a test story, or other subjects with the same runs to compare with."
+            )
+        ceiling = estimate(ceilings)
+        is_steady = len(ceilings) < MIN_SUBJECTS and facts.get("ceiling_from_repeats")
+        if not (
+            ceiling.value > responsive_r(n_scans) and (is_steady or ceiling.low > ceiling.value / 2)
+        ):
             return f"The noise ceiling ({ceiling.value:.3f}) is too uncertain to divide by."
         if best.brain_score > _MAX_SHARE * ceiling.value:
             return (
                 f"The best score is well above the noise ceiling ({ceiling.value:.3f}), so these "
-                "subjects predict each other too poorly to give one."
+                "data give no usable ceiling."
             )
         return None
 

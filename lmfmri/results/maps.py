@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, lru_cache
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lmfmri.arrays import AnyArray, Array, Arrays, Mask
-from lmfmri.data.space import make_images
+from lmfmri.arrays import AnyArray, Array, Arrays, Indices, Mask
+from lmfmri.data.space import Space, make_images
 from lmfmri.errors import InputError
 from lmfmri.outputs import folder_name
 from lmfmri.results.contrasts import Contrast, comparable_group, twin_of
@@ -36,7 +37,8 @@ class Maps:
 
     Attributes
     ----------
-    voxels : the stored voxel set: `overall`, `by_fold` and `ceiling_map`.
+    voxels : the stored voxel set: `overall` and `ceiling_map`.
+    is_shared : whether subjects share a space. If not, there are only maps by subject.
     testable : whether the study has the images and the subjects for group tests.
     allows_for_story : whether those tests do, which takes the scores of each fold.
     """
@@ -44,11 +46,16 @@ class Maps:
     def __init__(self, results: Results) -> None:
         self._results, self._analysis = results, (analysis := results.analysis)
         self.voxels = results.store.read_arrays(analysis.voxels)
-        self.testable = analysis.space.kind != "matrix" and len(results[0].subjects) >= MIN_SUBJECTS
+        self.is_shared = not analysis.own_grids
+        self.testable = (
+            self.is_shared
+            and analysis.space.has_images
+            and len(results[0].subjects) >= MIN_SUBJECTS
+        )
         self.allows_for_story = analysis.statistics.allows_for_story and all(
             r.folds for r in results
         )
-        self.has_many_voxels = len(analysis.channels) >= _MANY_VOXELS
+        self.has_many_voxels = self.is_shared and len(analysis.channels) >= _MANY_VOXELS
         self.mean = cache(self._mean)
         self._smoothed = lru_cache(maxsize=32)(self._smooth_model)
         self._tests: dict[Any, GroupTest] = {}
@@ -69,7 +76,7 @@ class Maps:
             maps, story = np.sum([weight * each for weight, each, _ in terms], axis=0), None
             if self.allows_for_story:
                 by_fold = np.sum([weight * each for weight, _, each in terms], axis=0)
-                story = story_variance(by_fold, self._smoothed_ceiling)
+                story = story_variance(by_fold, self._smoothed_ceiling, self._fold_shares)
             statistics = self._analysis.statistics
             self._tests[key] = group_test(maps, statistics, two_sided=two_sided, story=story)
         return self._tests[key]
@@ -102,30 +109,58 @@ class Maps:
         return [np.logical_and.reduce(list(by_model.values())) for by_model in self.tops.values()]
 
     def image(self, result: Result, subject: str | None, measure: str) -> Any:
-        names, space = [row["subject"] for row in result.subjects], self._analysis.space
+        space, channels = self._analysis.grid_of(subject)
         if measure not in _STORED or (measure == "gain" and not result.has("gain")):
             raise InputError(
                 f"{result.model} has no map of {measure!r}. Try r or, if scored, gain."
             )
         if subject is None:
             values = self.mean(result.model, measure)
-        elif subject in names:
-            values = self.by_subject(result.model, measure)[names.index(subject)]
         else:
-            raise InputError(
-                f"There is no subject {subject!r}; they are {', '.join(map(repr, names))}."
-            )
-        images = make_images(space, self._analysis.channels, values, self.label(measure))
+            values = self.by_subject(result.model, measure)[
+                result.place_of(subject), : len(channels)
+            ]
+        images = make_images(space, channels, values, self.label(measure))
         if len(images) == 1:
             return next(iter(images.values()))
-        return tuple(images.values()) or space.spread(self._analysis.channels, values)
+        return tuple(images.values()) or space.spread(channels, values)
 
     def label(self, name: str) -> str:
         """Return the description that goes into an image's header."""
         return f"SIMULATED data; lmfmri {name}" if self._analysis.simulated else f"lmfmri {name}"
 
-    def files(self) -> Iterator[tuple[str, AnyArray]]:
-        """Yield every map that the output has, with its name under maps/."""
+    def files(self) -> Iterator[tuple[str, Space, Indices, AnyArray]]:
+        """Yield every map that the output has: its name under maps/, its grid and its values."""
+        if self.is_shared:
+            for name, values in self._group_files():
+                yield name, *self._analysis.grid_of(None), values
+        for folder, name, by_subject in self._subject_files():
+            for row, values in zip(self._results[0].subjects, by_subject, strict=True):
+                space, channels = self._analysis.grid_of(row["subject"])
+                path = PurePosixPath(folder, "subjects", folder_name(row["subject"]), name)
+                yield str(path), space, channels, values[: len(channels)]
+
+    def _subject_files(self) -> Iterator[tuple[str, str, AnyArray]]:
+        """Yield a folder, a name and (subjects, channels)."""
+        tested = self._results.summaries("subject_maps")
+        for model, found in tested.items():
+            yield folder_name(model), "q", found["q"]
+        for result in [
+            each for each in self._results if each.model in tested or not self.is_shared
+        ]:
+            yield folder_name(result.model), "r", self.by_subject(result.model)
+            if result.has("gain"):
+                yield folder_name(result.model), "gain", self.by_subject(result.model, "gain")
+        if self.is_shared:
+            return
+        yield "", "voxel_set", self.voxels["overall"]
+        if np.isfinite(self.voxels["ceiling_map"]).any():
+            yield "", "noise_ceiling", self.voxels["ceiling_map"]
+        for model, found in self._results.summaries("layers").items():
+            yield folder_name(model), "best_layer", found["best_layer"]
+        yield from self._partition_files()
+
+    def _group_files(self) -> Iterator[tuple[str, AnyArray]]:
         yield "voxel_set", self.voxels["overall"]
         if np.isfinite(self.voxels["ceiling_map"]).any():
             yield "noise_ceiling", self.voxels["ceiling_map"]
@@ -142,27 +177,28 @@ class Maps:
         if self.tops:
             by_training, untrained = self.shared_tops()
             yield "overlap", by_training + 2.0 * untrained
-        yield from self._control_files()
-
-    def _control_files(self) -> Iterator[tuple[str, AnyArray]]:
         for model, found in self._results.summaries("layers").items():
             yield f"{folder_name(model)}/best_layer", found["best_layer"]
+        for folder, part, by_subject in self._partition_files():
+            yield f"{folder}/{part}", mean_of_known(by_subject)
+
+    def _partition_files(self) -> Iterator[tuple[str, str, AnyArray]]:
         for (first, second), found in self.partitions.items():
             for part in PARTS:
-                yield (
-                    f"partitions/{folder_name(f'{first}_and_{second}')}/{part}",
-                    mean_of_known(found[part]),
-                )
-        for model, found in self._results.summaries("subject_maps").items():
-            rows = zip(
-                self._results[model].subjects, self.by_subject(model), found["q"], strict=True
-            )
-            for row, r, q in rows:
-                folder = f"{folder_name(model)}/subjects/{folder_name(row['subject'])}"
-                yield from [(f"{folder}/r", r), (f"{folder}/q", q)]
+                yield f"partitions/{folder_name(f'{first}_and_{second}')}", part, found[part]
 
     def _mean(self, model: str, measure: str = "r") -> Array:
+        if not self.is_shared:
+            raise InputError("Each subject has its own space, so there is no mean map. Name one.")
         return mean_of_known(self.by_subject(model, measure))
+
+    @cached_property
+    def _fold_shares(self) -> Array:
+        """Each fold's weight in the group's mean."""
+        known = np.isfinite(self._results[0].by_fold("brain_score"))
+        return mean_of_known(
+            known / np.where(known.any(axis=1), known.sum(axis=1), np.nan)[:, None]
+        )
 
     def by_fold(self, model: str) -> Array:
         """Return (subjects, folds, channels) of R, to three digits; one fold if none are stored."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmfmri.arrays import Array
+from lmfmri.errors import InputError
 from lmfmri.models.names import ModelId
 from lmfmri.stats.group import mean_of_known
 from lmfmri.stats.paired import Estimate, estimate
@@ -66,7 +67,8 @@ class Result(Description):
     subjects : per subject, the columns of `scores.parquet` that differ between subjects.
     summaries : the keys of what each control has stored, by its kind.
     p_values : of the score and of the gain, against shifts of the stimulus.
-    folds : the score, baseline and gain as (subjects, folds). Release 0.1 recorded none.
+    folds : the score, baseline and gain as (subjects, folds), with NaN where a subject lacks a
+        fold. Release 0.1 recorded none.
     """
 
     simulated: bool
@@ -93,6 +95,18 @@ class Result(Description):
     @property
     def brain_score(self) -> float:
         return float(np.mean(self.scores)) if self.scores else math.nan
+
+    def place_of(self, subject: str) -> int:
+        if subject not in (names := [row["subject"] for row in self.subjects]):
+            known = ", ".join(map(repr, names))
+            raise InputError(f"There is no subject {subject!r}; they are {known}.")
+        return names.index(subject)
+
+    def of_subject(self, subject: str) -> Result:
+        """Return this with the scores of one subject alone."""
+        at = self.place_of(subject)
+        folds = {name: values[at : at + 1] for name, values in self.folds.items()}
+        return replace(self, subjects=self.subjects[at : at + 1], folds=folds)
 
     def by_fold(self, measure: str) -> Array:
         """Return a measure as (subjects, folds), or as (subjects, 1) if folds were not recorded."""

@@ -11,6 +11,7 @@ import numpy as np
 from lmfmri.arrays import Array, Arrays
 from lmfmri.results.comparisons import MEASURES
 from lmfmri.results.erp import Comparison, Rows, component_loo_rows, effect_rows, loo_rows
+from lmfmri.results.latencies import latency_mean_rows, latency_rows
 from lmfmri.results.maps import PARTS
 from lmfmri.stats.group import mean_of_known, overlap
 from lmfmri.stats.paired import Estimate, estimate
@@ -63,6 +64,7 @@ def fold_rows(results: Results) -> Rows:
         if result.folds
         for index, subject in enumerate(result.subjects)
         for fold in range(len(result.folds["brain_score"][index]))
+        if math.isfinite(result.folds["brain_score"][index][fold])
     ]
 
 
@@ -179,7 +181,8 @@ def region_rows(results: Results) -> Rows:
     """
     analysis = results.analysis
     regions = analysis.regions
-    if not regions and len(analysis.channels) <= _MAX_CHANNELS_AS_REGIONS:
+    is_few = len(analysis.channels) <= _MAX_CHANNELS_AS_REGIONS
+    if not regions and is_few and results.maps.is_shared and analysis.unit != "word":
         names = dict(enumerate(analysis.space.headings))
         regions = {
             names.get(c, f"channel {c + 1}"): np.array([n]) for n, c in enumerate(analysis.channels)
@@ -208,6 +211,8 @@ BRAIN_TABLES: dict[str, tuple[Callable[[Results], Rows], str | None]] = {
     "seeds": (seed_rows, None),
     "gains": (gain_rows, None),
     "regions": (region_rows, "each region"),
+    "latencies": (latency_rows, "all"),
+    "latency_means": (latency_mean_rows, "all"),
     "layers": (layer_rows, None),
     "partitions": (partition_rows, None),
     "subject_maps": (subject_map_rows, "all"),

@@ -1,13 +1,17 @@
 """The choices that turn a model's activations into a design matrix."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
+from lmfmri.arrays import Array
+from lmfmri.data.clock import Scans
 from lmfmri.data.stimulus.features import Features
+from lmfmri.data.stimulus.timings import Timings
 from lmfmri.data.study import Run
 from lmfmri.encoding.design import hrf_matrix, lanczos_matrix
 from lmfmri.errors import InputError
@@ -23,15 +27,17 @@ class Design(Settings):
     context_sentences: NonNegativeInt | None = None
     """At most this many earlier sentences. The paper uses 20."""
     pooling: Pooling = "mean"
-    """Over a word's sub-words."""
+    """Over a word's sub-words and, in a study of sentences, over a sentence's words."""
     positions: Positions = "centred"
     """Whether what a word's place in its window adds is taken away. The paper's are "raw"."""
-    event: Literal["offset", "onset"] = "offset"
+    event: Literal["offset", "onset", "midpoint"] = "offset"
     hrf: Literal["spm", "glover", "fir"] = "spm"
     delays: Annotated[tuple[float, ...], Field(min_length=1, max_length=20)] = (2, 4, 6, 8)
     """In seconds, for "fir"."""
     trim: NonNegativeInt = 0
     """Scans left out of the regression at each end of each run."""
+    standardise: bool = False
+    """Whether each column is z-scored within each run, as LeBel et al. (2023) do."""
 
     @property
     def context(self) -> Context:
@@ -39,7 +45,8 @@ class Design(Settings):
 
     @property
     def timing(self) -> list[Any]:
-        return [self.event, self.hrf, self.delays if self.hrf == "fir" else None]
+        timing = [self.event, self.hrf, self.delays if self.hrf == "fir" else None]
+        return [*timing, "standardised"] if self.standardise else timing
 
     def key_fields(self) -> dict[str, Any]:
         fields = {
@@ -51,22 +58,41 @@ class Design(Settings):
             "delays": self.delays,
             "trim": self.trim,
         }
+        if self.standardise:
+            fields["standardise"] = True
         return fields if self.positions == "raw" else fields | {"positions": self.positions}
 
     def n_columns(self, n_features: int) -> int:
         return n_features * (len(self.delays) if self.hrf == "fir" else 1)
 
-    def matrices(self, run: Run, tr: float, layers: Sequence[Features]) -> list[Layer]:
-        """Return (scans, features) per layer. All must have the same events."""
-        timings, scans = run.story.timings, tr * np.arange(run.clock.n)
-        words = timings.offsets if self.event == "offset" else timings.onsets
-        events = (words if layers[0].times is None else layers[0].times) - run.clock.start
+    def matrices(self, run: Run, tr: float | None, layers: Sequence[Features]) -> list[Layer]:
+        """Return (rows, features) per layer, at the run's `tr`. All must have the same events."""
+        if tr and isinstance(run.clock, Scans):
+            filters = self._filters(run.story.timings, replace(run.clock, tr=tr), layers[0].times)
+            found = [np.hstack([each @ layer.values for each in filters]) for layer in layers]
+        elif layers[0].times is None:
+            found = [layer.values[run.story.timings.is_word] for layer in layers]
+        else:
+            raise InputError(f"This study needs a row of features for each {run.clock.unit}.")
+        return list(map(_z_scored, found)) if self.standardise else found
+
+    def _filters(self, timings: Timings, clock: Scans, times: Array | None) -> list[Any]:
+        """Return the sparse (scans, events) matrices that turn events into regressors."""
+        if times is None:
+            both = {"offset": timings.offsets, "onset": timings.onsets}
+            times = both.get(self.event, (timings.onsets + timings.offsets) / 2)
+        events, scans = times - clock.start, clock.tr * np.arange(clock.n)
         if self.hrf == "fir":
             filters = [lanczos_matrix(events + delay, scans) for delay in self.delays]
         else:
             filters = [hrf_matrix(events, scans, self.hrf)]
-        filters = [each.astype(np.float32) for each in filters]
-        return [np.hstack([each @ layer.values for each in filters]) for layer in layers]
+        return [each.astype(np.float32) for each in filters]
+
+
+def _z_scored(layer: Layer) -> Layer:
+    spread = layer.std(axis=0)
+    is_flat = spread <= 1e-6 * np.abs(layer).max(axis=0)  # nothing but rounding
+    return np.asarray((layer - layer.mean(axis=0)) / np.where(is_flat, np.inf, spread), np.float32)
 
 
 def design_grid(**axes: Any) -> list[Design]:

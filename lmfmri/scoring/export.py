@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ import numpy as np
 
 from lmfmri.arrays import Array
 from lmfmri.data.clock import Scans
-from lmfmri.data.recording import Subject, map_subject
 from lmfmri.data.stimulus.story import make_story
 from lmfmri.data.stimulus.timings import read_timings
 from lmfmri.data.study import Run, Study
-from lmfmri.data.study_file import read_study_file
+from lmfmri.data.subject import Subject, map_subject
 from lmfmri.encoding.spectrum import centre
+from lmfmri.encoding.splits import Splits
 from lmfmri.encoding.weights import WeightFitter
 from lmfmri.errors import InputError
 from lmfmri.models.sources import Source
 from lmfmri.outputs import EARLIER, first_free, folder_name, open_outputs
+from lmfmri.scoring.cohort import find_cohorts
 from lmfmri.scoring.design import Design
 from lmfmri.scoring.extraction import read_design, read_layers
 from lmfmri.scoring.setup import Scoring
@@ -43,26 +45,30 @@ class Export:
     story: Run | None
     words: Path | None
 
-    def write(self, out: Path, subjects: list[Subject], memory_gb: float) -> Path:
+    def write(self, out: Path, subjects: list[Subject], memory_gb: float | None) -> Path:
         """Write a file per subject, once the model's design is stored. Returns their folder."""
         scoring, store, regression = self.scoring, self.scoring.store, self.scoring.regression
         new_design = self._new_design(self.story) if self.story else None
         runs, layers = read_design(store, scoring.extraction.design_key(self.source, self.design))
-        designs = regression.splits.of_runs(runs, self.design.trim)
-        options: dict[str, Any] = {"device": "auto", "memory_gb": memory_gb}
-        fitter = WeightFitter(
-            designs, regression.alphas, regression.criterion, widen=regression.widen, **options
-        )
+
+        @lru_cache(maxsize=1)
+        def fitter(splits: Splits) -> WeightFitter:
+            designs, alphas = splits.of_runs(runs, self.design.trim), regression.alphas
+            options: dict[str, Any] = {"device": "auto", "memory_gb": memory_gb}
+            return WeightFitter(
+                designs, alphas, regression.criterion, widen=regression.widen, **options
+            )
+
         folder = Path("export", folder_name(self.name))
         self._begin(out, folder, layers, subjects)
         with progress(f"Fitting {len(subjects)} subjects", len(subjects)) as advance:
-            for subject in subjects:
-                fit = fitter.fit(
-                    regression.splits.of_series(map_subject(store, subject.key), self.design.trim)
+            for subject in (each for cohort in find_cohorts(subjects) for each in cohort.subjects):
+                series, own = (
+                    map_subject(store, subject.key),
+                    scoring.study.participants[subject.name],
                 )
-                arrays: dict[str, Any] = vars(fit) | {
-                    "voxels": scoring.study.channels[subject.voxels]
-                }
+                fit = fitter(subject.splits).fit(subject.splits.of_series(series, self.design.trim))
+                arrays: dict[str, Any] = vars(fit) | {"voxels": own.channels[subject.voxels]}
                 if new_design is not None:
                     arrays["prediction"] = new_design @ fit.weights
                 with _writing(out, folder / f"{folder_name(subject.name)}.npz") as draft:
@@ -73,12 +79,13 @@ class Export:
     def _begin(self, out: Path, folder: Path, layers: list[slice], subjects: list[Subject]) -> None:
         """Move away an export of other settings or data, and describe this one."""
         scoring, study = self.scoring, self.scoring.study
+        grid = None if study.own_spaces else study.first.space.to_json()
         key = make_key(
             "export",
             design=scoring.extraction.design_key(self.source, self.design),
             trim=self.design.trim,
             ridge=replace(scoring.regression, share_alpha=False).key_fields(),
-            grid=study.space.to_json(),
+            grid=grid,
             story=self.story and self.story.story.key,
         )
         before: dict[str, Any] = {}
@@ -99,7 +106,7 @@ class Export:
             "tr": study.tr,
             "simulated": study.simulated,
             "design": self.design.model_dump(),
-            "grid": study.space.to_json(),
+            "grid": grid,
             "layers": [[int(columns.start), int(columns.stop)] for columns in layers],
             "story": self.words and str(self.words),
             "key": key,
@@ -111,7 +118,7 @@ class Export:
     def _new_design(self, run: Run) -> Array:
         with self.source.open() as model:
             layers = read_layers(model, run, self.design.context)
-        matrices = self.design.matrices(run, self.scoring.study.tr, layers)
+        matrices = self.design.matrices(run, run.tr, layers)
         return centre(np.hstack(matrices)).astype(np.float32)
 
 
@@ -127,7 +134,9 @@ def read_new_story(study: Study, words: Path, text: Path | None) -> Run:
     for path in (words, text):
         if path and not path.is_file():
             raise InputError(f"There is no file {path}.")
-    entry, tr = read_study_file(study.path), study.tr
+    entry, tr = study.entry, study.tr
+    if tr is None:
+        raise InputError("A new story can be predicted only from an fMRI study of stories.")
     story = make_story(
         read_timings(words, pauses=entry.pauses),
         text,

@@ -1,22 +1,33 @@
 """What models are run on, and the keys under which their features and losses are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
 
 from lmfmri.arrays import Array
+from lmfmri.data.clock import Sentences
 from lmfmri.data.stimulus.alignment import is_unspaced
 from lmfmri.data.stimulus.features import Features
+from lmfmri.data.stimulus.story import Story
 from lmfmri.data.study import Run
 from lmfmri.errors import InputError
-from lmfmri.models.interface import Context, Layer, Loss, Model, normalised
+from lmfmri.models.interface import Context, Layer, Loss, Model, layers_of_all, normalised
 from lmfmri.models.sources import Source, is_transformer
 from lmfmri.scoring.design import Design
 from lmfmri.store import Store, make_key
 from lmfmri.store.keys import LSTM_SURPRISAL_VERSION, UNSPACED_SENTENCES_VERSION
+
+_SENTENCES_AT_ONCE = 1000
+_OVER_WORDS: dict[str, Callable[[Layer], Any]] = {
+    "mean": partial(np.mean, axis=0),
+    "sum": partial(np.sum, axis=0),
+    "first": lambda words: words[0],
+    "last": lambda words: words[-1],
+}
 
 
 @dataclass(frozen=True)
@@ -38,20 +49,27 @@ class Extraction:
 
     @cached_property
     def key(self) -> str:
-        runs = [[run.story.key, run.clock.n, run.clock.start] for run in self.runs]
-        return make_key("story", runs=runs, tr=self.runs[0].clock.tr)
+        runs = [[run.story.key, *run.clock.key_fields()] for run in self.runs]
+        trs = [run.tr for run in self.runs]
+        return make_key("story", runs=runs, tr=trs[0] if len(set(trs)) == 1 else trs)
+
+    @cached_property
+    def passages(self) -> list[Story]:
+        """The distinct texts of the study, each of which a model reads by itself."""
+        return list({each.key: each for run in self.runs for each in run.passages}.values())
 
     @property
     def texts(self) -> list[str]:
         """What no model may be trained on."""
-        stories = [run.story.text for run in self.runs]
+        stories = list(dict.fromkeys(run.story.text for run in self.runs))
         return [*stories, " ".join(self.sentences)] if self.sentences else stories
 
     def design_key(self, source: Source, design: Design) -> str:
         context = design.context
         if not is_transformer(source.family):  # it reads no windows
             context = replace(context, positions="raw")
-        reading = context.key_fields() if source.has_tokenizer else None
+        pools = source.has_tokenizer or isinstance(self.runs[0].clock, Sentences)
+        reading = context.key_fields() if pools else None
         return make_key("design", **source.key_fields(), of=[self.key, reading, design.timing])
 
     def nuisance_key(self, design: Design) -> str:
@@ -59,7 +77,8 @@ class Extraction:
 
     def loss_keys(self, source: Source) -> dict[str, str]:
         """Return the keys of its "story" and "test" losses. Without a study, sentences stand in."""
-        story = [run.story.key for run in self.runs] or (self.sentences and self._sentences_key)
+        stories = list(dict.fromkeys(run.story.key for run in self.runs))
+        story = stories or (self.sentences and self._sentences_key)
         texts = {"story": story, "test": self.corpus_key}
         texts = {name: of for name, of in texts.items() if of and source.reads_text}
         return {name: make_key("loss", **source.key_fields(), of=of) for name, of in texts.items()}
@@ -117,18 +136,35 @@ class Extraction:
 
 def read_layers(model: Model, run: Run, context: Context) -> list[Features]:
     """Return each layer's features for one run, divided by their mean L2 norm."""
-    layers = model.layers(run.story, context)
+    if isinstance(run.clock, Sentences):
+        batches = batched(run.passages, _SENTENCES_AT_ONCE, strict=False)
+        pooled = [_read_sentences(model, each, context) for each in batches]
+        layers = [np.vstack(parts) for parts in zip(*pooled, strict=True)]
+    else:
+        layers = model.layers(run.story, context)
     if not all(np.isfinite(layer).all() for layer in layers):
         raise InputError("Its activations are not finite.")
     return [Features(normalised(layer)) for layer in layers]
 
 
+def _read_sentences(model: Model, sentences: Sequence[Story], context: Context) -> list[Layer]:
+    """Return each layer's (sentences, width), pooling words as their sub-words were."""
+    edges, pool = (
+        np.cumsum([len(each.spans) for each in sentences[:-1]], dtype=int),
+        _OVER_WORDS[context.pooling],
+    )
+    layers = layers_of_all(model, sentences, context)
+    return [np.array([pool(words) for words in np.split(layer, edges)]) for layer in layers]
+
+
 def write_design(store: Store, key: str, runs: list[list[Layer]]) -> None:
-    """Store each run's (scans, features) layers side by side."""
+    """Store each run's (scans, features) layers side by side, emptying `runs`."""
     widths = [[layer.shape[1] for layer in layers] for layers in runs]
     if any(own != widths[0] for own in widths):
         raise InputError("Its number of features differs between runs.")
-    arrays = {str(n): np.hstack(layers, dtype=np.float32) for n, layers in enumerate(runs)}
+    arrays: dict[str, Layer] = {}
+    while runs:  # a run at a time, so that a long study is not held twice
+        arrays[str(len(arrays))] = np.hstack(runs.pop(0), dtype=np.float32)
     store.write_arrays(key, {**arrays, "widths": widths[0]})
 
 

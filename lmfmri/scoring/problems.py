@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from lmfmri.arrays import Arrays
-from lmfmri.data.recording import Shard
+from lmfmri.data.subject import Shard
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.splits import Splits
 from lmfmri.store import Store, make_key
@@ -65,6 +65,11 @@ class Refit(ABC):
     def cost(self) -> int:
         """The voxels' worth of work that it is, for sharing the work out."""
 
+    @property
+    @abstractmethod
+    def splits(self) -> Splits:
+        """The folds of its responses."""
+
     @abstractmethod
     def score(self, fitter: Fitter) -> Arrays: ...
 
@@ -77,7 +82,8 @@ def bundles(shards: Iterable[Shard], n_voxels: float = _BUNDLE_VOXELS) -> Iterat
     """Put small shards together, since a few voxels take as long to score as hundreds."""
     bundle: list[Shard] = []
     for shard in shards:
-        if bundle and sum(each.cost for each in bundle) + shard.cost > n_voxels:
+        is_full = sum(each.cost for each in bundle) + shard.cost > n_voxels
+        if bundle and (is_full or shard.splits != bundle[0].splits):
             yield bundle
             bundle = []
         bundle.append(shard)
@@ -87,16 +93,15 @@ def bundles(shards: Iterable[Shard], n_voxels: float = _BUNDLE_VOXELS) -> Iterat
 
 @dataclass(frozen=True)
 class Regression:
-    """The folds and ridge settings that all problems share, and the keys of their results."""
+    """The ridge settings that all problems share, and the keys of their results."""
 
-    splits: Splits
     alphas: list[float]
     criterion: Criterion
     widen: bool
     share_alpha: bool
 
     def key_fields(self) -> list[object]:
-        """Return the settings. The folds are in the subjects' keys."""
+        """Return the settings. The folds are in the subjects' tags."""
         fields: list[object] = [self.alphas, self.criterion, self.widen]
         return [*fields, "shared"] if self.share_alpha else fields
 

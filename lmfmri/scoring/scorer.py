@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lmfmri.arrays import Array, Arrays
-from lmfmri.data.recording import Shard, map_subject
+from lmfmri.data.subject import Shard, map_subject
 from lmfmri.encoding.bands import join_bands, two_band_weights
+from lmfmri.encoding.splits import Splits
 from lmfmri.scoring.extraction import read_design
 from lmfmri.scoring.problems import Batch, Problem, Refit, Regression, bundles
 from lmfmri.store import Store
@@ -18,19 +19,27 @@ if TYPE_CHECKING:
 
 
 class Fitter:
-    """One problem with its solver, which takes seconds to build and then serves any voxels."""
+    """One problem on one set of folds. Its solver takes seconds to build, and serves any voxels."""
 
     def __init__(
-        self, store: Store, regression: Regression, problem: Problem, memory_gb: float
+        self,
+        store: Store,
+        regression: Regression,
+        problem: Problem,
+        splits: Splits,
+        memory_gb: float,
+        device: str,
     ) -> None:
-        self.store, self.regression, self.problem = store, regression, problem
+        self.store, self.regression, self.problem, self.splits = store, regression, problem, splits
         designs, layers = self._read_design(problem.design)
         if problem.layer is not None:
             designs = [design[:, layers[problem.layer]] for design in designs]
         if problem.partner and problem.ratio:
             bands = designs, self._read_design(problem.partner)[0]
-            designs = join_bands(bands, two_band_weights(*bands, ratio=problem.ratio))
-        self.designs, self._memory_gb = designs, memory_gb
+            training = slice(-splits.holdout.n_test if splits.holdout else None)
+            weights = two_band_weights(*(band[training] for band in bands), ratio=problem.ratio)
+            designs = join_bands(bands, weights)
+        self.designs, self._memory_gb, self._device = designs, memory_gb, device
         self.nuisance: list[list[Array]] = []  # by group of regressors, and by fold
         if problem.nuisance:
             folds, groups = self._read_design(problem.nuisance)
@@ -48,15 +57,15 @@ class Fitter:
             ridge.criterion,
             widen=ridge.widen,
             share_alpha=ridge.share_alpha,
+            device=self._device,
             memory_gb=self._memory_gb,
+            holdout=self.splits.holdout,
         )
 
-    def split(self, series: Array) -> list[Array]:
-        """Cut (voxels, scans) into each fold's (scans, voxels)."""
-        return self.regression.splits.of_series(series, self.problem.trim)
-
     def responses(self, shard: Shard) -> list[Array]:
-        return self.split(map_subject(self.store, shard.subject_key)[shard.start : shard.stop])
+        """Return each fold's (rows, voxels)."""
+        series = map_subject(self.store, shard.subject_key)[shard.start : shard.stop]
+        return self.splits.of_series(series, self.problem.trim)
 
     def score(self, batches: list[Batch]) -> None:
         """Store each batch's result."""
@@ -78,7 +87,7 @@ class Fitter:
 
     def _read_design(self, key: str) -> tuple[list[Array], list[slice]]:
         runs, layers = read_design(self.store, key)
-        return self.regression.splits.of_runs(runs, self.problem.trim), layers
+        return self.splits.of_runs(runs, self.problem.trim), layers
 
     def _write(self, key: str, arrays: Arrays) -> None:
         kinds = {name: np.float16 if name == "end" else np.float32 for name in arrays}

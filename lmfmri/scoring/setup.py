@@ -1,17 +1,18 @@
 """A study with the settings under which models are scored against it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from lmfmri.arrays import Mask
 from lmfmri.data.study import Study
 from lmfmri.models.sources import Source
-from lmfmri.scoring.cohort import Cohort
 from lmfmri.scoring.controls import Controls
 from lmfmri.scoring.controls.control import Control
 from lmfmri.scoring.controls.partition import Partition
 from lmfmri.scoring.controls.scores import Scores
 from lmfmri.scoring.design import Design
 from lmfmri.scoring.extraction import Extraction
+from lmfmri.scoring.panel import Panel
 from lmfmri.scoring.problems import Problem, Regression
 from lmfmri.store import Store, make_key
 
@@ -20,7 +21,8 @@ from lmfmri.store import Store, make_key
 class Scoring:
     """The part of a sweep's plan that needs an fMRI study. It is known before any work is done.
 
-    `voxel_set` names the voxels of a brain score. `mask` marks those of a given file, or all.
+    `voxel_set` names the voxels of a brain score. `mask` marks those of a given file.
+    `memory_gb` is the budget of each solver.
     """
 
     store: Store
@@ -30,32 +32,36 @@ class Scoring:
     settings: Controls
     subject_keys: dict[str, str]
     voxel_set: str
-    mask: Mask
+    mask: Mask | None
+    memory_gb: float
 
     def problem(self, source: Source, design: Design) -> Problem:
         nuisance = self.extraction.nuisance_key(design) if self.settings.gain else None
         return Problem(self.extraction.design_key(source, design), design.trim, nuisance)
 
     def controls(
-        self, cohort: Cohort, source: Source, design: Design, *, final: bool
+        self, panel: Panel, source: Source, design: Design, *, final: bool
     ) -> list[Control]:
         """Return what to find out, the scores first. An earlier checkpoint gets only those."""
         problem, kinds = self.problem(source, design), self.settings.chosen() if final else [Scores]
         usable = [kind for kind in kinds if source.reads_text or not kind.needs_layers]
-        return [kind(cohort, self.settings, problem) for kind in usable]
+        return [kind(panel, self.settings, problem) for kind in usable]
 
-    def partition(self, cohort: Cohort, first: Source, second: Source, design: Design) -> Partition:
+    def partition(self, panel: Panel, first: Source, second: Source, design: Design) -> Partition:
         return Partition(
-            cohort, self.settings, self.problem(first, design), self.problem(second, design)
+            panel, self.settings, self.problem(first, design), self.problem(second, design)
         )
 
-    def analysis_key(self, cohort: Cohort) -> str:
+    def analysis_key(self, panel: Panel) -> str:
         """Return a key that is the same for all results that can be compared."""
+        fields: dict[str, Any] = {"subjects": self.subject_keys}
+        if any(subject.tag != subject.key for subject in panel.subjects):
+            fields["panel"] = panel.key
         return make_key(
             "analysis",
-            subjects=self.subject_keys,
+            **fields,
             stimulus=[self.extraction.key, self.extraction.nuisance],
             designs=[design.key_fields() for design in self.extraction.designs],
             ridge=self.regression.key_fields(),
-            voxels=cohort.voxels.key,
+            voxels=panel.voxels.key,
         )

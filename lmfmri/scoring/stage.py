@@ -12,3 +12,11 @@ class Stage(NamedTuple):
 
     title: str
     calls: Mapping[str, Callable[[], object]]
+
+
+def side_by_side(sequences: list[list[Stage]]) -> list[Stage]:
+    """Join the stages that have one title, from sequences that do not depend on each other."""
+    joined: dict[str, dict[str, Callable[[], object]]] = {}
+    for title, calls in (stage for stages in sequences for stage in stages):
+        joined.setdefault(title, {}).update(calls)
+    return [Stage(*each) for each in joined.items()]

@@ -71,13 +71,15 @@ def smooth(maps: Array, space: Space, channels: Indices, fwhm_mm: float) -> Arra
     return smoothed
 
 
-def story_variance(by_fold: Array, ceiling: Array) -> Array:
+def story_variance(by_fold: Array, ceiling: Array, shares: Array | None = None) -> Array:
     """Return how much each voxel's group mean varies with the story, from its (folds, voxels).
 
     A few folds say little of one voxel. The luck grows with the response that subjects share, so
-    each gets at least the mean of the voxels that are nearest to it in their `ceiling`.
+    each gets at least the mean of the voxels that are nearest to it in their `ceiling`. `shares`
+    are the folds' weights in the group mean, if those are not equal.
     """
-    own = FOLD_DEPENDENCE * by_fold.var(axis=0, ddof=1) / len(by_fold)
+    n_folds = len(by_fold) if shares is None else 1 / np.square(shares).sum()
+    own = FOLD_DEPENDENCE * by_fold.var(axis=0, ddof=1) / n_folds
     known = np.flatnonzero(np.isfinite(own))
     order = known[np.argsort(np.nan_to_num(ceiling[known]))]
     own[order] = np.maximum(own[order], ndimage.uniform_filter1d(own[order], _ALIKE_VOXELS))

@@ -14,6 +14,15 @@ def shift_p(draws: Array) -> float:
     return float(np.mean(draws[np.isfinite(draws)] >= draws[0] - 1e-7))
 
 
+def join_nulls(draws: Array, weights: Array) -> Array:
+    """Add up several cohorts' (cohorts, draws), each with its observed statistic first.
+
+    Cohorts may share stories and so their luck. Their nulls are therefore added in sorted order,
+    which gives the widest sum that any dependence between them could.
+    """
+    return np.asarray(weights @ np.column_stack([draws[:, 0], np.sort(draws[:, 1:], axis=1)]))
+
+
 def pooled_p(observed: Array, null: Array, autocorrelation: Array) -> Array:
     """Test each voxel against the (draws, voxels) null of those of like autocorrelation.
 

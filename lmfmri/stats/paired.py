@@ -2,7 +2,8 @@
 
 Listeners share a story's luck, so a t-test over them alone passes too much. Subjects and folds are
 taken as crossed random effects instead. With `vs` and `vf` the squared standard errors over each,
-and `vi` that of the residual, the mean has the variance `max(vs, vi) + max(vf - vi, 0)`.
+and `vi` that of the residual, the mean has the variance `max(vs, vi) + max(vf - vi, 0)`. Where
+subjects have different folds, each still counts the same, and those three are weighted to suit.
 """
 
 import math
@@ -13,11 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from lmfmri.arrays import Array
+from lmfmri.arrays import Array, Mask
 
 # Each fold is predicted from the others, so by chance two folds fit or miss each other together.
 # That can double the variance of their mean, and their spread does not show it.
 FOLD_DEPENDENCE = 2.0
+# Fewer subjects than this say nothing of other people, so their interval is for themselves.
+SAMPLE_FROM = 3
 
 
 class Spread(NamedTuple):
@@ -43,15 +46,16 @@ class Estimate(NamedTuple):
 
 
 def estimate(by_fold: ArrayLike, others: Sequence[Spread] = ()) -> Estimate:
-    """Estimate the mean of (subjects, folds), leaving out a subject who lacks a value.
+    """Estimate the mean of subjects' means, from (subjects, folds) with NaN for what is missing.
 
-    One subject gives an interval for that person, and (subjects,) one for this story alone.
+    One or two subjects give an interval for themselves, and (subjects,) one for this story alone.
     `others` are further sources of uncertainty, such as seeds.
     """
     values = np.asarray(by_fold, dtype=np.float64)
     values = values.reshape(len(values), -1)
-    values = values[np.isfinite(values).all(axis=1)]
-    mean = float(values.mean()) if values.size else math.nan
+    known = np.isfinite(values)
+    values = values[np.ix_(known.any(axis=1), known.any(axis=0))]
+    mean = float(np.nanmean(values, axis=1).mean()) if values.size else math.nan
     if values.size < 2:
         return Estimate(mean, *[math.nan] * 4)
     spreads = [_crossed(values), *others]
@@ -72,13 +76,24 @@ def holm(p: Array, n_tests: int) -> Array:
 
 def _crossed(values: Array) -> Spread:
     n_subjects, n_folds = values.shape
-    by_subject, by_fold = values.mean(axis=1), values.mean(axis=0)
+    by_subject, known = np.nanmean(values, axis=1), np.isfinite(values)
     if n_folds == 1:
         return Spread(float(by_subject.var(ddof=1)) / n_subjects, n_subjects - 1)
-    vf = float(by_fold.var(ddof=1)) / n_folds
-    if n_subjects == 1:  # no other subject shows what the folds' spread hides
+    weights = known / known.sum(axis=1, keepdims=True) / n_subjects
+    by_fold = np.nansum(weights * (values - by_subject.mean()), axis=0)
+    vf = float(by_fold @ by_fold) * n_folds / (n_folds - 1)
+    if n_subjects < SAMPLE_FROM:  # so no spread over subjects shows what the folds' hides
         return Spread(FOLD_DEPENDENCE * vf, n_folds - 1)
-    residual = values - by_subject[:, None] - by_fold + values.mean()
-    vi = float(np.square(residual).sum()) / ((n_subjects - 1) * (n_folds - 1) * values.size)
+    residual, df = _residual(np.nan_to_num(values - by_subject[:, None]), known)
+    vi = float(np.square(weights * residual).sum() * known.sum() / df) if df else 0.0
     vs = float(by_subject.var(ddof=1)) / n_subjects
     return Spread(max(vs, vi) + max(vf - vi, 0), min(n_subjects, n_folds) - 1)
+
+
+def _residual(centred: Array, known: Mask) -> tuple[Array, int]:
+    """Take the folds' effects out of each subject's centred scores. Also return the df left."""
+    shares = known / known.sum(axis=1, keepdims=True)
+    normal = np.diag(known.sum(axis=0)) - known.T @ shares
+    effects, _, rank, _ = np.linalg.lstsq(normal, centred.sum(axis=0), rcond=1e-10)
+    fitted = known * (effects - (shares @ effects)[:, None])
+    return centred - fitted, int(known.sum() - len(known) - rank)

@@ -18,7 +18,7 @@ type Versions = dict[str, list[str]]  # by library, oldest first
 
 _RECORD = "software.json"
 _LIBRARIES = ["lmfmri", "torch", "transformers", "tokenizers", "numpy", "scipy", "numba"]
-_LIBRARIES += ["nilearn", "wordfreq", "pymc", "nutpie", "arviz", "textblob", "ray"]
+_LIBRARIES += ["nilearn", "wordfreq", "pymc", "nutpie", "arviz", "textblob", "ray", "mne"]
 _KINDS = ("subject/", "checkpoint/", "design/", "loss/", "surprisal/", "summary/", "erp/")
 _FOLDER_KINDS = ("shard/", "null/")  # their keys are folders of entries
 

@@ -7,10 +7,11 @@ from lmfmri.erp.settings import Erp
 from lmfmri.scoring.controls import Controls
 from lmfmri.scoring.design import Design, design_grid
 from lmfmri.stats.group import Statistics
-from lmfmri.sweep.settings import PAPER_DESIGN, PAPER_STATISTICS, Revisions, Sweep
+from lmfmri.sweep.settings import LEBEL_DESIGN, PAPER_DESIGN, PAPER_STATISTICS, Revisions, Sweep
 from lmfmri.training.settings import Ngram, Training, grid
 
 __all__ = [
+    "LEBEL_DESIGN",
     "PAPER_ALPHAS",
     "PAPER_DESIGN",
     "PAPER_STATISTICS",

@@ -34,7 +34,7 @@ from lmfmri.sweep.models import (
 from lmfmri.sweep.plan import PRECISION, Plan, make_plan, read_inputs
 from lmfmri.sweep.records import Recorder
 from lmfmri.sweep.settings import Sweep
-from lmfmri.sweep.stages import prepare_cohort, prepare_corpus, prepare_subjects, prepare_tokens
+from lmfmri.sweep.stages import prepare_corpus, prepare_panel, prepare_subjects, prepare_tokens
 from lmfmri.sweep.status import Ledger
 from lmfmri.sweep.views import write_views
 from lmfmri.terminal import note
@@ -98,7 +98,7 @@ class _Attempt:
         runtime, ledger, emit, store = self._runtime, self._ledger, self._emit, self._plan.store
         self._prepare()
         plan, recorder = self._plan, self._recorder
-        evaluation = Evaluation(runtime, plan, recorder.cohort if recorder else None, ledger, emit)
+        evaluation = Evaluation(runtime, plan, recorder.panel if recorder else None, ledger, emit)
         emit.listeners.append(evaluation.on_event)
         self._expect(evaluation, plan.published)
         models = evaluation.complete(plan.published + self._train(evaluation))
@@ -131,14 +131,14 @@ class _Attempt:
             corpus = prepare_corpus(runtime, store, plan.corpus, plan.extraction.texts)
             self._plan = plan = plan.with_corpus(corpus)
         if scoring := plan.scoring:
-            cohort, self._notes = prepare_cohort(runtime, scoring, subjects, plan.sweep.components)
-            self._recorder = Recorder(plan.sweep, scoring, cohort)
+            panel, self._notes = prepare_panel(runtime, scoring, subjects, plan.sweep.components)
+            self._recorder = Recorder(plan.sweep, scoring, panel)
 
     def _expect(self, evaluation: Evaluation, models: list[PlannedModel]) -> None:
         """Tell the listeners of models that they will hear about."""
         evaluation.expect(models)
         recorder = self._recorder
-        analysis = recorder.scoring.analysis_key(recorder.cohort) if recorder else ""
+        analysis = recorder.scoring.analysis_key(recorder.panel) if recorder else ""
         data = recorder.scoring.study if recorder else self._plan.trials
         # Without a study, an untrained model gets no result, and so no run.
         for model in [model for model in models if recorder or model.source.trained]:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from lmfmri.actors.capacity import Capacity, allowed_cpus
 from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES
-from lmfmri.data.recording import Shard, load_subject
+from lmfmri.data.subject import Shard, load_subject
 from lmfmri.models.sources import Source
 from lmfmri.sweep.models import ngram_model, trained_model
 from lmfmri.sweep.plan import Plan
@@ -40,9 +40,10 @@ def print_plan(plan: Plan, cluster: Capacity | None) -> None:
     lines = [f"ERP trials: {plan.trials.describe()}"] if plan.trials else []
     if scoring := plan.scoring:
         prepared = sum(map(plan.store.has, scoring.subject_keys.values()))
+        largest = max(scoring.study.participants.values(), key=lambda each: len(each.channels))
         lines.append(
             f"Study: {len(scoring.subject_keys)} subjects ({prepared} prepared), "
-            f"{len(scoring.study.channels):,} voxels, {len(scoring.study.splits.folds)} folds."
+            f"{len(largest.channels):,} voxels, {len(largest.splits.folds)} folds."
         )
     gpus = "every visible GPU" if resources.gpus is None else f"{resources.gpus} GPUs"
     cpus = resources.cpus or allowed_cpus()
@@ -53,7 +54,7 @@ def print_plan(plan: Plan, cluster: Capacity | None) -> None:
     lines += [
         f"Resources: {cpus} CPUs and {gpus}. A trial takes "
         f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor "
-        f"up to {resources.memory_gb:g} GB.",
+        f"up to {plan.scoring.memory_gb if plan.scoring else 0:.2g} GB.",
         f"Disk when finished: about {sum(disk.values()) / 1e9:,.2f} GB ("
         + ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in disk.items())
         + ").",
@@ -96,10 +97,13 @@ def _model_state(plan: Plan, sources: list[Source], shards: list[Shard] | None) 
 
 def _shards(plan: Plan) -> list[Shard] | None:
     """Return None while a subject is still to be prepared."""
-    keys = plan.scoring.subject_keys if plan.scoring else {}
+    if plan.scoring is None:
+        return []
+    keys, own = plan.scoring.subject_keys, plan.scoring.study.participants
     if plan.store.missing(keys.values()):
         return None
-    return [shard for pair in keys.items() for shard in load_subject(plan.store, *pair).shards]
+    subjects = (load_subject(plan.store, name, key, own[name]) for name, key in keys.items())
+    return [shard for subject in subjects for shard in subject.shards]
 
 
 def _n_tokens(plan: Plan, job: Job) -> float:
@@ -132,12 +136,12 @@ def _disk(plan: Plan) -> dict[str, float]:
         return {"text": text, "checkpoints": weights}
     study = plan.scoring.study
     n_scans = sum(run.clock.n for run in study.runs)
-    n_voxels = len(study.channels) * len(study.bold)
+    sizes = [(len(p.channels), p.splits) for p in study.participants.values()]
     n_scored = n_published + n_steps * len(plan.jobs)
-    per_voxel = (10 + 8 * sweep.controls.gain) * len(study.splits.folds) + 8
-    scores = (4 * n_scans * features + per_voxel * n_voxels * n_scored) * len(sweep.designs)
+    per_model = sum(n * ((10 + 8 * sweep.controls.gain) * len(own.labels) + 8) for n, own in sizes)
+    scores = (4 * n_scans * features + per_model * n_scored) * len(sweep.designs)
     return {
-        "BOLD": 4 * n_scans * (n_voxels + n_scans * len(study.bold)),
+        "BOLD": sum(4 * sum(own.run_rows) * (n + sum(own.run_rows)) for n, own in sizes),
         "text": text,
         "checkpoints": weights,
         "scores": scores,

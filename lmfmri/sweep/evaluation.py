@@ -13,8 +13,8 @@ from lmfmri.actors.runtime import Runtime, StoppedError
 from lmfmri.errors import DamagedEntryError, describe_failure
 from lmfmri.events import Checkpointed, Ended, Events, Scored, Started, SweepEvent
 from lmfmri.models.sources import Source
-from lmfmri.scoring.cohort import Cohort
 from lmfmri.scoring.controls.control import Control
+from lmfmri.scoring.panel import Panel
 from lmfmri.scoring.problems import Batch, Problem
 from lmfmri.stats.group import mean_of_known
 from lmfmri.sweep.models import PlannedModel
@@ -33,9 +33,9 @@ class Evaluation:
     """Takes models' sources through extraction and scoring, a wave of them at a time."""
 
     def __init__(
-        self, runtime: Runtime, plan: Plan, cohort: Cohort | None, ledger: Ledger, emit: Events
+        self, runtime: Runtime, plan: Plan, panel: Panel | None, ledger: Ledger, emit: Events
     ) -> None:
-        self._runtime, self._plan, self._cohort = runtime, plan, cohort
+        self._runtime, self._plan, self._panel = runtime, plan, panel
         self._ledger, self._emit = ledger, emit
         self._models: dict[str, PlannedModel] = {}
         self._owners: dict[str, dict[str, int]] = {}  # by source: the models and steps that it is
@@ -92,7 +92,7 @@ class Evaluation:
     def partition(self, models: list[PlannedModel]) -> dict[tuple[str, str], Control]:
         """Compute each partition whose two models have been scored, and return them by name."""
         sweep, scoring, by_name = self._plan.sweep, self._plan.scoring, {m.name: m for m in models}
-        assert scoring and self._cohort  # noqa: PT018
+        assert scoring and self._panel  # noqa: PT018
         wanted: dict[tuple[str, str], Control] = {}
         for a, b in [
             (by_name[a], by_name[b]) for a, b in sweep.controls.partitions if {a, b} <= set(by_name)
@@ -100,7 +100,7 @@ class Evaluation:
             for first, second, design in zip(
                 sweep.rows(a.id), sweep.rows(b.id), sweep.designs, strict=True
             ):
-                wanted[first, second] = scoring.partition(self._cohort, a.source, b.source, design)
+                wanted[first, second] = scoring.partition(self._panel, a.source, b.source, design)
         names = {pair: "the partition of {} and {}".format(*pair) for pair in wanted}
         self._ledger.expect({names[pair]: [each.key] for pair, each in wanted.items()})
         with self._ledger.working(names.values(), "scoring"):
@@ -118,20 +118,20 @@ class Evaluation:
                     self._evaluate([self._queue.get() for _ in range(self._queue.qsize())])
 
     def _controls(self, source: Source) -> list[Control]:
-        scoring, cohort = self._plan.scoring, self._cohort
-        if not (scoring and cohort):
+        scoring, panel = self._plan.scoring, self._panel
+        if not (scoring and panel):
             return []
         final = any(
             self._models[name].source.key == source.key for name in self._owners[source.key]
         )
         by_design = (
-            scoring.controls(cohort, source, d, final=final) for d in self._plan.sweep.designs
+            scoring.controls(panel, source, d, final=final) for d in self._plan.sweep.designs
         )
         return [control for controls in by_design for control in controls]
 
     def _last_keys(self, sources: Iterable[Source]) -> list[str]:
         """Return the keys that are stored last for these."""
-        if self._cohort:
+        if self._panel:
             return [control.key for source in sources for control in self._controls(source)]
         return [key for source in sources for key in self._plan.extraction.keys(source)[-1:]]
 
@@ -164,14 +164,14 @@ class Evaluation:
         )
 
     def _announce(self, model: PlannedModel, source: Source, step: int) -> None:
-        plan, cohort = self._plan, self._cohort
+        plan, panel = self._plan, self._panel
         found = plan.extraction.perplexities(plan.store, source)
         figures = {name: value for name, value in found.items() if isinstance(value, float)}
-        if not (plan.scoring and cohort):
+        if not (plan.scoring and panel):
             self._emit(Scored(model.name, model.name, step, figures))
             return
         for row, design in plan.sweep.rows(model.id).items():
-            (scores,) = plan.scoring.controls(cohort, source, design, final=False)
+            (scores,) = plan.scoring.controls(panel, source, design, final=False)
             means = {
                 n: float(mean_of_known(v)) for n, v in scores.read("brain_score", "gain").items()
             }
@@ -210,14 +210,13 @@ class Evaluation:
         """Do the controls' work and store their summaries. Returns the failures by summary."""
         store, wanted = self._plan.store, {control.key: control for control in controls}
         works = {key: wanted[key].work() for key in store.missing(wanted)}
-        if not (works and self._cohort):
+        if not (works and (scoring := self._plan.scoring)):
             return {}
         joined: dict[Problem, Sequence[Batch]] = {}
         for problem, batches in (item for work in works.values() for item in work.items()):
             joined[problem] = [*dict.fromkeys([*joined.get(problem, []), *batches])]
-        pool = Pool(
-            self._runtime, store, self._cohort.regression, joined, self._plan.sweep.resources
-        )
+        actors = self._plan.sweep.resources.actors
+        pool = Pool(self._runtime, store, scoring.regression, joined, actors, scoring.memory_gb)
         causes = pool.score()
         errors = {key: causes[p] for key, work in works.items() for p in work if p in causes}
         calls = {key: wanted[key].store_summary for key in works if key not in errors}

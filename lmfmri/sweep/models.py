@@ -114,9 +114,12 @@ def published_models(
     """Find the models that are not fitted here. The notes name those with the same weights."""
     groups = {name: {0: name} for name in sweep.named_models}
     groups |= {each.model: each.by_step for each in sweep.revisions}
+    stories = [run.name for run in study.runs] if study else []
     models, by_weights = [], dict[str, list[str]]()
     for name, names in groups.items():
-        sources = {step: resolve_model(store, n, sweep.precision) for step, n in names.items()}
+        sources = {
+            step: resolve_model(store, n, sweep.precision, stories) for step, n in names.items()
+        }
         models.append(_published(name, sources, study))
         for step, source in sources.items():
             if source.weights:
@@ -133,9 +136,9 @@ def _published(name: str, sources: dict[int, Source], study: Study | None) -> Pl
     if not last.reads_text:
         if study is None:
             raise InputError(f"{name} can only be scored against a study.")
-        first, *_ = read_runs(last.files, [run.story.timings for run in study.runs])
-        sources = {0: replace(last, n_features=first.values.shape[1])}
-        facts["own_times"] = first.times is not None
+        for run in read_runs(last.files, [run.story.timings for run in study.runs]):
+            sources = {0: replace(last, n_features=run.values.shape[1])}
+            facts["own_times"] = run.times is not None
     params = (
         {"precision": last.precision, "weights_hash": last.weights} if last.has_tokenizer else {}
     )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,16 @@ from lmfmri.arrays import Mask
 from lmfmri.corpus.splits import CorpusPlan, plan_corpus
 from lmfmri.data.fmri.bold import read_labels
 from lmfmri.data.group_mask import with_group_mask
-from lmfmri.data.recording import subject_keys
-from lmfmri.data.study import MIN_FOLD_SCANS, Study, load_study
+from lmfmri.data.shapes.common import MIN_FOLD_ROWS
+from lmfmri.data.study import Study, load_study
+from lmfmri.data.subject import subject_keys
 from lmfmri.encoding.alphas import PAPER_ALPHAS
-from lmfmri.encoding.operators import measure
+from lmfmri.encoding.operators import solver_budget_gb
+from lmfmri.encoding.sizing import Shape
 from lmfmri.erp.comparison import plan_trials
 from lmfmri.erp.trials.selection import Trials
 from lmfmri.errors import InputError
+from lmfmri.scoring.design import Design
 from lmfmri.scoring.extraction import Extraction
 from lmfmri.scoring.nuisance import count_nuisance, nuisance_key
 from lmfmri.scoring.problems import Regression
@@ -105,12 +109,11 @@ def make_plan(
     extraction = Extraction(
         study.runs if study else [],
         sweep.designs,
-        nuisance_key(study.language, study.regressors) if study else "",
+        nuisance_key(study.entry.language, study.regressors) if study else "",
         sentences=trials.sentences if trials else [],
         corrected=sweep.erp is None or sweep.erp.corrected,
     )
-    if study:
-        _check_designs(sweep, study, published)
+    memory_gb = _check_designs(sweep, runtime, study, published) if study else 0
     corpus, jobs, ngrams, precision = None, [], [], None
     if sweep.corpus is not None:
         corpus = plan_corpus(store, sweep.corpus, extraction.texts)
@@ -126,46 +129,72 @@ def make_plan(
             for t in sweep.trainings
         ]
         ngrams = [NgramJob(each, corpus) for each in sweep.ngrams]
-    scoring = _plan_scoring(sweep, store, extraction, study) if study else None
+    scoring = _plan_scoring(sweep, store, extraction, study, memory_gb) if study else None
     return Plan(
         sweep, store, extraction, published, corpus, jobs, ngrams, scoring, trials, precision
     )
 
 
-def _plan_scoring(sweep: Sweep, store: Store, extraction: Extraction, study: Study) -> Scoring:
+def _plan_scoring(
+    sweep: Sweep, store: Store, extraction: Extraction, study: Study, memory_gb: float
+) -> Scoring:
     study = with_group_mask(store, study)
-    name, mask = str(sweep.voxels), np.ones(len(study.channels), dtype=bool)
+    name, mask = str(sweep.voxels), None
     if isinstance(sweep.voxels, Path):
         name, mask = f"mask {sweep.voxels.name}", _read_voxel_mask(sweep.voxels, study)
     alphas = sorted(set(sweep.alphas or PAPER_ALPHAS))
     adapts = sweep.alphas is None
     share_alpha = adapts if sweep.alpha_choice is None else sweep.alpha_choice == "shared"
-    regression = Regression(study.splits, alphas, sweep.criterion, adapts, share_alpha)
+    regression = Regression(alphas, sweep.criterion, adapts, share_alpha)
     keys = subject_keys(store, study)
-    return Scoring(store, study, extraction, regression, sweep.controls, keys, name, mask)
+    return Scoring(
+        store, study, extraction, regression, sweep.controls, keys, name, mask, memory_gb
+    )
 
 
-def _check_designs(sweep: Sweep, study: Study, published: list[PlannedModel]) -> None:
-    """Refuse folds that trimming leaves too short, and a ridge that cannot fit in memory."""
+def _check_designs(
+    sweep: Sweep, runtime: Runtime, study: Study, published: list[PlannedModel]
+) -> float:
+    """Refuse designs that do not suit the study or fit in memory. Returns the solvers' budget."""
+    if study.tr is None:
+        _check_without_scans(sweep, study, published)
     widths = {t.size.n_features for t in sweep.trainings} | {e.source.n_features for e in published}
-    stories, memory_gb = [run.story for run in study.runs], sweep.resources.memory_gb
-    n_nuisance = sweep.controls.gain * count_nuisance(stories, study.regressors)
-    for design in sweep.designs:
-        n_scans = study.splits.sizes(design.trim)
-        if min(n_scans) < MIN_FOLD_SCANS:
-            run = study.splits.folds[np.argmin(n_scans)].run + 1
+    n_nuisance, budgets = sweep.controls.gain * count_nuisance(study), []
+    most_gb = runtime.capacity().node_memory / 1e9 if runtime.attached else None
+    for design, splits in product(
+        sweep.designs, {own.splits for own in study.participants.values()}
+    ):
+        if min(n_rows := splits.sizes(design.trim)) < MIN_FOLD_ROWS:
+            run = splits.folds[np.argmin(n_rows)][0].recording + 1
             raise InputError(
                 f"Trimming {design.trim} scans leaves a fold of run {run} with fewer than "
-                f"{MIN_FOLD_SCANS}."
+                f"{MIN_FOLD_ROWS}."
             )
         for width in sorted(widths, reverse=True):
-            measure(n_scans, design.n_columns(width), design.n_columns(n_nuisance), memory_gb)
+            shape = Shape(
+                n_rows, design.n_columns(width), design.n_columns(n_nuisance), splits.holdout
+            )
+            budgets.append(solver_budget_gb(shape, sweep.resources.memory_gb, most_gb))
+    return max(budgets)
+
+
+def _check_without_scans(sweep: Sweep, study: Study, published: list[PlannedModel]) -> None:
+    has = f"This study has one response to each {study.runs[0].clock.unit}"
+    for design, name in product(sweep.designs, ("event", "hrf", "trim")):
+        if getattr(design, name) != getattr(Design(), name):
+            raise InputError(f"{has}, so a design's {name} does not apply.")
+    if any(model.source.family == "word-rate" for model in published):
+        raise InputError(f"{has}, so word rate is no model of it. Its nuisance model has length.")
 
 
 def _read_voxel_mask(path: Path, study: Study) -> Mask:
     if not path.is_file():
         raise InputError(f"voxels must be srm25, srm25-all-runs, all or a mask; {path} is no file.")
-    chosen: Mask = read_labels(path, study.space)[0][study.channels] != 0
+    if study.own_spaces:
+        raise InputError(
+            "One mask cannot suit `space: subject`. Give the study a mask with {subject}."
+        )
+    chosen: Mask = read_labels(path, study.first.space)[0][study.first.channels] != 0
     if not chosen.any():
         raise InputError(f"The mask {path} holds none of the study's voxels.")
     return chosen

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from lmfmri.data.recording import input_files, sketch_key
+from lmfmri.data.clock import Scans
+from lmfmri.data.subject import sketch_key
 from lmfmri.errors import InputError
 from lmfmri.results.analysis import Analysis
 from lmfmri.results.records import Result
-from lmfmri.scoring.cohort import Cohort
 from lmfmri.scoring.controls.control import Control
+from lmfmri.scoring.controls.shifts import uses_stand_in
 from lmfmri.scoring.controls.subject_maps import BLOCK_SECONDS
 from lmfmri.scoring.design import Design
 from lmfmri.scoring.lags import lags_key
+from lmfmri.scoring.panel import Panel
 from lmfmri.scoring.setup import Scoring
 from lmfmri.stats.group import mean_of_known
 from lmfmri.store.software import Software, join_versions
@@ -27,15 +29,15 @@ _PILE_UP = 0.5
 
 @dataclass(frozen=True)
 class Recorder:
-    """Writes down what a sweep has found on one cohort."""
+    """Writes down what a sweep has found on one panel."""
 
     sweep: Sweep
     scoring: Scoring
-    cohort: Cohort
+    panel: Panel
 
     def result(self, model: PlannedModel, name: str, design: Design, software: Software) -> Result:
-        scoring, cohort = self.scoring, self.cohort
-        controls = scoring.controls(cohort, model.source, design, final=True)
+        scoring, panel = self.scoring, self.panel
+        controls = scoring.controls(panel, model.source, design, final=True)
         record = dict(vars(describe(scoring.store, scoring.extraction, software, model)))
         record |= {"model": name, "params": model.params | self.params(design)}
         record["p_values"] = {"p_score": math.nan, "p_gain": math.nan}
@@ -43,19 +45,19 @@ class Recorder:
             control.add_to(record)
         uses = [key for control in controls for key in control.uses()]
         for step, source in model.curve.items():
-            (scores,) = scoring.controls(cohort, source, design, final=False)
+            (scores,) = scoring.controls(panel, source, design, final=False)
             uses += scores.uses()
             for measure, values in scores.read("brain_score", "gain").items():
                 record["curves"].setdefault(measure, []).append(
                     (step, float(mean_of_known(values)))
                 )
-        versions = software.used(self._libraries(), [*uses, *(s.key for s in cohort.subjects)])
+        versions = software.used(self._libraries(), [*uses, *(s.key for s in panel.subjects)])
         record["facts"]["software"] = join_versions([record["facts"]["software"], versions])
         record["uses"] = sorted({*record["uses"], *uses})
         return Result(
             **record,
             simulated=scoring.study.simulated,
-            analysis=scoring.analysis_key(cohort),
+            analysis=scoring.analysis_key(panel),
             summaries={control.kind: control.key for control in controls},
             subjects=self._subjects(controls),
         )
@@ -67,12 +69,12 @@ class Recorder:
             mode="json", exclude=None if design.hrf == "fir" else {"delays"}
         ) | {
             "study": str(self.scoring.study.path.resolve()),
-            "subjects": len(self.cohort.subjects),
+            "subjects": len(self.panel.subjects),
             "alphas": " ".join(f"{alpha:.4g}" for alpha in regression.alphas),
             "alphas_widen": regression.widen,
             "alpha_choice": "shared" if regression.share_alpha else "voxel",
             "criterion": regression.criterion,
-            "voxel_set": self.cohort.voxels.name,
+            "voxel_set": self.panel.voxels.name,
             "shifts": self.sweep.controls.shifts,
         }
 
@@ -83,23 +85,37 @@ class Recorder:
         notes: list[str],
     ) -> Analysis:
         """Return what the results have in common."""
-        scoring, study, voxels = self.scoring, self.scoring.study, self.cohort.voxels
-        used = {subject.name for subject in self.cohort.subjects}
+        scoring, study, voxels = self.scoring, self.scoring.study, self.panel.voxels
+        used = {subject.name for subject in self.panel.subjects}
+        entry, own = study.entry, [each.splits for each in self.panel.subjects]
+        stories = list({run.story.key: run.story for run in study.runs}.values())
+        clocks = [run.clock for run in study.runs if isinstance(run.clock, Scans)]
         facts = {
             "study": str(study.path.resolve()),
-            "left_out": [name for name in study.bold if name not in used],
+            "shape": entry.shape,
+            "unit": study.runs[0].clock.unit,
+            "left_out": [name for name in study.participants if name not in used],
             "tr": study.tr,
-            "scans": study.splits.run_scans,
-            "first_scan_at": [run.clock.start for run in study.runs],
-            "fold_scans": study.splits.sizes(),
-            "n_words": sum(int(run.story.timings.is_word.sum()) for run in study.runs),
-            "n_marks": sum(int((~run.story.timings.is_word).sum()) for run in study.runs),
-            "masked": study.masked,
-            "resample": study.resample,
-            "confounds": study.confounds
-            or (["the given confounds"] if study.confound_files else []),
+            "trs": sorted({clock.tr for clock in clocks}),
+            "scans": list(own[0].run_rows),
+            "first_scan_at": [clock.start for clock in clocks],
+            "fold_scans": own[0].stored_sizes(),
+            "n_folds": sorted({len(each.folds) - (each.holdout or [0])[0] for each in own}),
+            "n_rows": [sum(each.sizes()) for each in own],
+            "n_censored": sum(len(each.censored) for each in own),
+            "censor": entry.censor,
+            "test": list(entry.test),
+            "stories": [story for story in dict.fromkeys(run.name for run in study.runs) if story],
+            "n_cohorts": len(self.panel.cohorts),
+            "null_stand_in": any(map(uses_stand_in, own)),
+            "ceiling_from_repeats": voxels.from_repeats,
+            "n_words": sum(int(story.timings.is_word.sum()) for story in stories),
+            "n_marks": sum(int((~story.timings.is_word).sum()) for story in stories),
+            "masked": entry.mask is not None,
+            "resample": entry.resample,
+            "confounds": study.confounds or (["the given confounds"] if entry.confounds else []),
             "designs": [design.key_fields() for design in self.sweep.designs],
-            "language": study.language,
+            "language": entry.language,
             "regressors": list(study.regressors),
             "block_seconds": BLOCK_SECONDS,
             "share_alpha": scoring.regression.share_alpha,
@@ -111,18 +127,18 @@ class Recorder:
             "hashes": self._hashes(),
         }
         regions = {
-            n: np.flatnonzero(np.isin(study.channels, at)) for n, at in study.regions.items()
+            n: np.flatnonzero(np.isin(study.first.channels, at)) for n, at in study.regions.items()
         }
         uses = {*scoring.subject_keys.values(), voxels.key, *voxels.uses, *corpus_keys}
-        uses.add(lags_key(self.cohort.subjects, scoring.extraction.key))
+        uses.add(lags_key(self.panel.subjects, scoring.extraction.key))
         uses.update(map(sketch_key, scoring.subject_keys.values()))
         uses.update(*(control.uses() for control in partitions.values()))
         return Analysis(
-            scoring.analysis_key(self.cohort),
+            scoring.analysis_key(self.panel),
             self.sweep.name,
             study.simulated,
-            study.space,
-            study.channels,
+            study.first.space,
+            study.first.channels,
             regions,
             voxels.key,
             voxels.name,
@@ -130,6 +146,7 @@ class Recorder:
             facts,
             [(*pair, control.key) for pair, control in partitions.items()],
             sorted(uses),
+            {n: (p.space, p.channels) for n, p in study.participants.items() if study.own_spaces},
         )
 
     def grid_warnings(self, results: list[Result]) -> list[str]:
@@ -152,7 +169,7 @@ class Recorder:
 
     def _subjects(self, controls: list[Control]) -> list[dict[str, Any]]:
         """Return each subject's columns of `scores.parquet`."""
-        columns, voxels = dict[str, Any](), self.cohort.voxels
+        columns, voxels = dict[str, Any](), self.panel.voxels
         for control in [control for control in controls if control.columns]:
             found = control.read()
             columns |= {name: found[name] for name in control.columns if name in found}
@@ -161,24 +178,29 @@ class Recorder:
         return [
             {"subject": subject.name}
             | {name: values[index].item() for name, values in columns.items()}
-            | {"n_left_out": len(self.scoring.study.channels) - len(subject.voxels)}
-            | {"voxel_set": voxels.name, "noise_ceiling": voxels.ceilings[index]}
-            for index, subject in enumerate(self.cohort.subjects)
+            | {"n_left_out": subject.n_channels - len(subject.voxels)}
+            | {"voxel_set": voxels.name, "noise_ceiling": voxels.ceilings[subject.name]}
+            for index, subject in enumerate(self.panel.subjects)
         ]
 
     def _libraries(self) -> list[str]:
         """Name those that a score depends on, whatever the model."""
         study, names = self.scoring.study, ["torch", "numpy", "scipy", "ray"]
-        if study.resample or (study.space.kind == "volume" and not study.masked):
+        if study.entry.resample or (study.first.space.kind == "volume" and not study.entry.mask):
             names.append("nilearn")
+        if study.entry.meeg:
+            names.append("mne")
         return [*names, "wordfreq"] if self.sweep.controls.gain else names
 
     def _hashes(self) -> dict[str, str]:
         study, store = self.scoring.study, self.scoring.store
-        keys = {f"Words of run {n}": run.story.key for n, run in enumerate(study.runs, 1)}
+        keys = {
+            f"Words of {run.name if study.entry.words else f'run {n}'}": run.story.key
+            for n, run in enumerate(study.runs, 1)
+        }
         hashes = {name: key.split("/")[1] for name, key in keys.items()}
-        for name in study.bold:
-            hashes[f"Files of subject {name}"] = store.fingerprint(input_files(study, name))
+        for name, participant in study.participants.items():
+            hashes[f"Files of subject {name}"] = store.fingerprint(participant.files)
         if corpus := self.scoring.extraction.corpus_key:
             hashes["Corpus"] = corpus.split("/")[1]
         return hashes

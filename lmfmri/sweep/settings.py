@@ -35,6 +35,15 @@ if TYPE_CHECKING:
     from lmfmri.results import Results
 
 PAPER_DESIGN = Design(context_sentences=20, positions="raw")
+# Its delays are of 1 to 4 scans, with each scan sampled at its middle.
+LEBEL_DESIGN = Design(
+    pooling="last",
+    positions="raw",
+    event="midpoint",
+    hrf="fir",
+    delays=(1, 3, 5, 7),
+    standardise=True,
+)
 PAPER_STATISTICS = Statistics(level=0.1, story_luck=False)
 
 

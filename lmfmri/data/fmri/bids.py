@@ -28,7 +28,9 @@ def entities(path: Path) -> Entities:
     return dict(re.findall(r"([a-z]+)-([^_]+)", stem)) | {"extension": extension}
 
 
-def find_bids(folder: Path, chosen: Choice) -> tuple[dict[str, dict[str, Path]], list[str]]:
+def find_bids(
+    folder: Path, chosen: Choice, *, any_task: bool = False
+) -> tuple[dict[str, dict[str, Path]], list[str]]:
     """Return each subject's files in order, by the name of their recording; and notes."""
     if not folder.is_dir():
         raise InputError(f"The BIDS folder {folder} does not exist.")
@@ -52,7 +54,8 @@ def find_bids(folder: Path, chosen: Choice) -> tuple[dict[str, dict[str, Path]],
         detail = f" with {dict(chosen)}" if found else ""
         raise InputError(f"{folder} has no sub-*/func/*_bold files{detail}.")
     listed = [key for key, values in wanted.items() if len(values) > 1]
-    _refuse_versions(folder, list(files.values()), [*_RECORDING, *listed])
+    naming = [*listed, "task"] if any_task else listed
+    _refuse_versions(folder, list(files.values()), [*_RECORDING, *naming])
 
     def order(parts: Entities) -> list[Any]:
         places = [wanted[key].index(_value(parts, key)) for key in listed]
@@ -60,7 +63,7 @@ def find_bids(folder: Path, chosen: Choice) -> tuple[dict[str, dict[str, Path]],
 
     by_subject: dict[str, dict[str, Path]] = defaultdict(dict)
     for file in sorted(files, key=lambda file: order(files[file])):
-        parts, keys = files[file], dict.fromkeys([*listed, "ses", "run"])
+        parts, keys = files[file], dict.fromkeys([*naming, "ses", "run"])
         name = "_".join(f"{key}-{_value(parts, key)}" for key in keys if key in parts)
         if by_subject[parts["sub"]].setdefault(name, file) != file:
             raise InputError(f"{file} is a second version of one run. Choose with `entities:`.")
@@ -89,7 +92,11 @@ def _padded(value: str) -> str:
 def _refuse_versions(folder: Path, files: list[Entities], may_vary: list[str]) -> None:
     for key in sorted({key for each in files for key in each} - set(may_vary)):
         if len(values := {each[key] for each in files if key in each}) > 1:
-            several = " To use several stories, list their tasks." if key == "task" else ""
+            several = (
+                " To use several stories, list their tasks or give `words:`."
+                if key == "task"
+                else ""
+            )
             raise InputError(
                 f"{folder} has BOLD files of more than one {key}: {', '.join(sorted(values))}. "
                 f"Choose in study.yaml, as with `entities: {{{key}: {min(values)}}}`.{several}"

@@ -8,13 +8,17 @@ from lmfmri.arrays import AnyArray
 _CLEAN_VOXELS = 512  # at a time, to stay in cache
 
 
-def clean(bold: AnyArray, confounds: NDArray[np.float64] | None = None) -> NDArray[np.float32]:
+def clean(
+    bold: AnyArray, confounds: AnyArray | None = None, times: AnyArray | None = None
+) -> NDArray[np.float32]:
     """Remove the mean, the linear trend and any confounds from (scans, voxels), and z-score.
 
     Equal to nilearn's `signal.clean`, but a voxel with nothing left but rounding becomes zero.
+    `times` are the scans', if not evenly spaced. With all times alike there is no trend.
     """
     n_scans = len(bold)
-    nuisance = np.column_stack([np.arange(n_scans), *([] if confounds is None else confounds.T)])
+    times = np.arange(n_scans) if times is None else times
+    nuisance = np.column_stack([times, *([] if confounds is None else confounds.T)])
     nuisance = (nuisance - nuisance.mean(axis=0))[:, np.ptp(nuisance, axis=0) > 0]
     basis, sizes, _ = np.linalg.svd(
         nuisance / np.linalg.norm(nuisance, axis=0), full_matrices=False

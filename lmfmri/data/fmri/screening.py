@@ -1,6 +1,4 @@
-"""Faults that show only in a subject's BOLD itself: bad scans, and copies of another subject."""
-
-from pathlib import Path
+"""Faults that show only in a subject's data: missing scans, and copies of another subject."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +10,15 @@ _SKETCH_ROWS = 8
 _SAMPLE_VOXELS = 2000
 _COPY_CORRELATION = 0.999
 _FAR_FROM_ZERO_SDS = 3
-_MAX_NAMED = 10
 
 
-def check_scans(path: Path, bold: AnyArray) -> None:
-    """Refuse (scans, voxels) with a scan that is missing, or that was set to zero."""
-    sample = bold[:, :: max(1, bold.shape[1] // _SAMPLE_VOXELS)]
+def missing_rows(bold: AnyArray) -> Mask:
+    """Mark the rows of (scans, voxels) that are missing, or that were set to zero."""
+    sample = bold[:, :: max(1, bold.shape[1] // _SAMPLE_VOXELS)].astype(np.float64)
     known = np.isfinite(sample)
     sample = sample[:, (known.mean(axis=0) > 0.5) & np.nan_to_num(sample).any(axis=0)]
     if not sample.size:
-        return
+        return np.zeros(len(bold), dtype=bool)
     # One bad voxel is only that, unless there is no other.
     missing = (~np.isfinite(sample)).mean(axis=1) > 0.5
     zeroed = ~sample.any(axis=1)
@@ -31,14 +28,7 @@ def check_scans(path: Path, bold: AnyArray) -> None:
         or np.median(abs(rest.mean(axis=0)) - _FAR_FROM_ZERO_SDS * rest.std(axis=0)) <= 0
     ):
         zeroed[:] = False  # in centred data, zero is an ordinary value
-    for bad, cause in ((missing, "blank or not finite"), (zeroed, "all zero")):
-        if (numbers := np.flatnonzero(bad) + 1).size:
-            named = ", ".join(map(str, numbers[:_MAX_NAMED]))
-            raise InputError(
-                f"{path} has scans that are {cause}: scan {named}"
-                f"{' and more' if len(numbers) > _MAX_NAMED else ''}, counted from 1. Scans cannot "
-                "be censored, so interpolate them, or delete them if they are only empty rows."
-            )
+    return np.asarray(missing | zeroed)
 
 
 def sketch(series: NDArray[np.float32], voxels: Indices, n_channels: int) -> AnyArray:

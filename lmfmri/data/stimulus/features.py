@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,8 +41,16 @@ def times_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}_times.npy")
 
 
-def find_features(pattern: str) -> list[Path]:
-    """Return the files that a path with or without {run} names, in the order of their numbers."""
+def find_features(pattern: str, stories: Sequence[str] = ()) -> list[Path]:
+    """Return the files that a path names: with {story}, one for each of the `stories`.
+
+    With {run} they are in the order of their numbers.
+    """
+    if "{story}" in pattern:
+        files = [Path(pattern.replace("{story}", name)).expanduser().absolute() for name in stories]
+        if absent := [file for file in files or [Path(pattern)] if not file.is_file()]:
+            raise InputError(f"There is no file of features {absent[0]}.")
+        return files
     parts = str(Path(pattern).expanduser().absolute()).split("{run}")
     shape = r"(\d+)".join(map(re.escape, parts))
     matches = (re.fullmatch(shape, name) for name in glob.glob("*".join(map(glob.escape, parts))))
@@ -52,20 +60,22 @@ def find_features(pattern: str) -> list[Path]:
     return [Path(name) for _, name in numbered]
 
 
-def read_runs(files: Sequence[Path], timings: Sequence[Timings]) -> list[Features]:
-    """Read one file for each run. Files of times among them are passed over."""
+def read_runs(files: Sequence[Path], timings: Sequence[Timings]) -> Iterator[Features]:
+    """Read one file for each run, a run at a time. Files of times among them are passed over."""
     of_times = set(map(times_file, files))
     files = [file for file in files if file not in of_times]
     if len(files) != len(timings):
         raise InputError(
             f"There are {len(timings)} runs but {len(files)} files like {files[0]}. Give a file "
-            "for each run, with {run} for its number."
+            "for each run, with {run} for its number or {story} for its name."
         )
-    runs = list(map(_read_regressors, files, timings))
-    for file, run in zip(files, runs, strict=True):
-        if run.values.shape[1] != runs[0].values.shape[1] or run.names != runs[0].names:
+    columns = set()
+    for file, own in zip(files, timings, strict=True):
+        run = _read_regressors(file, own)
+        columns.add((run.values.shape[1], run.names))
+        if len(columns) > 1:
             raise InputError(f"{file} and {files[0]} differ in their columns, or in their order.")
-    return runs
+        yield run
 
 
 def _read_regressors(path: Path, timings: Timings) -> Features:

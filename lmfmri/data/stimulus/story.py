@@ -89,6 +89,26 @@ def make_story(
     return Story(aligned.text, spans, timings, sentence_ends, punctuated, aligned.mismatches)
 
 
+def untimed_story(text: str) -> Story:
+    """Return one sentence as a story of its own, whose words are what lies between spaces."""
+    return _untimed(text, [word.span() for word in re.finditer(r"\S+", text)], [len(text)])
+
+
+def story_of_sentences(sentences: list[str], *, lowercase: bool) -> Story:
+    """Return a story in which each whole sentence is one timed token."""
+    if lowercase or mostly_capitals(" ".join(sentences).split()):
+        sentences = [sentence.lower() for sentence in sentences]
+    ends = (np.cumsum([len(sentence) + 1 for sentence in sentences]) - 1).tolist()
+    spans = [(end - len(sentence), end) for sentence, end in zip(sentences, ends, strict=True)]
+    return _untimed(" ".join(sentences), spans, ends)
+
+
+def _untimed(text: str, spans: list[tuple[int, int]], sentence_ends: list[int]) -> Story:
+    order = np.arange(len(spans), dtype=np.float64)
+    timings = Timings([text[start:stop] for start, stop in spans], order, order + 1)
+    return Story(text, np.array(spans), timings, np.array(sentence_ends), True, [])
+
+
 def _name_unknown(timings: Timings, transcript: str) -> Timings:
     """Give each interval of an unknown word the transcript's word at that place, if it has one."""
     spare, words = unspoken_words(timings.labels, transcript), np.flatnonzero(timings.is_word)

@@ -63,7 +63,7 @@ def read_timings(
 ) -> Timings:
     """Read the timed tokens of one run, leaving out pauses."""
     table = _mend(_select_section(read_word_table(path, tier), section))
-    whole = _without_total(_without_pauses(table, pauses))
+    whole = _without_pauses(table, pauses)
     table, notes = _without_repeats(whole), []
     if repeats := len(whole.lines) - len(table.lines):
         notes.append(f"{repeats:,} rows repeat a word and its times, and are read once.")
@@ -138,14 +138,6 @@ def _without_pauses(table: Table, pauses: Collection[str]) -> Table:
         return not is_pause or bool(_UNKNOWN.fullmatch(label))
 
     return table.take([row for row, label in enumerate(table.columns["word"]) if is_spoken(label)])
-
-
-def _without_total(table: Table) -> Table:
-    """Leave out a spreadsheet's last row of sums."""
-    if len(table.lines) < 4 or table.columns["word"][-1].casefold() not in ("total", "sum"):
-        return table
-    *onsets, last = table.numbers("onset", missing=True)
-    return table.take(range(len(onsets))) if abs(np.nansum(onsets) - last) < 0.01 else table
 
 
 def _without_repeats(table: Table) -> Table:

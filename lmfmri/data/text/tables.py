@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from lmfmri.errors import InputError
 MISSING = {"", "na", "n/a", "#n/a"}
 MISSING_NUMBER = {*MISSING, "nan"}
 _HEADER_WITHIN_LINES = 50
+_TOTALS = {"total", "totals", "sum", "mean", "average"}
 
 type Row = tuple[int, list[str]]
 
@@ -113,7 +114,7 @@ def read_table(
                     if fits and index not in taken:
                         found.setdefault(heading, []).append(index)
                 body = [(n, row) for n, row in rows if any(row) and row != header]
-                return _to_table(path, header, found, body)
+                return _to_table(path, header, found, _without_total(body))
             if len(found) > nearest[0]:
                 nearest = (len(found), header, lacking)
             if line > _HEADER_WITHIN_LINES:
@@ -122,6 +123,19 @@ def read_table(
     seen = f" Its headings seem to be {', '.join(header[:100])}." if header else ""
     wanted = ", ".join(names[name][0] for name in absent)
     raise InputError(f"{path} has no header row with the columns {wanted}.{seen}")
+
+
+def _without_total(rows: list[Row]) -> list[Row]:
+    """Leave out a spreadsheet's last row, if it is labelled as sums or means and holds those."""
+    if len(rows) < 4 or _TOTALS.isdisjoint(cell.casefold() for cell in rows[-1][1]):
+        return rows
+    columns = zip_longest(*(cells for _, cells in rows), fillvalue="")
+    values = np.array([[to_number(cell, ",") for cell in each] for each in columns], dtype=float)
+    if not (values := values[np.isfinite(values[:, -1])]).size:
+        return rows
+    above, last = np.ma.masked_invalid(values[:, :-1]), values[:, -1]
+    totals = (each.filled(np.nan) for each in (above.sum(axis=1), above.mean(axis=1)))
+    return rows[:-1] if any(np.allclose(each, last, 1e-4, 0.01) for each in totals) else rows
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

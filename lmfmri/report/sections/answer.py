@@ -1,9 +1,10 @@
 """The report's opening: what was found, in plain words, with each term explained."""
 
 from lmfmri.erp.settings import NO_PREDICTOR
+from lmfmri.report.sections.methods import name_null
 from lmfmri.results import Results, overview
 from lmfmri.results.overview import LEVEL
-from lmfmri.stats.paired import Estimate
+from lmfmri.stats.paired import SAMPLE_FROM, Estimate
 
 _MAX_NAMED = 8
 
@@ -42,23 +43,26 @@ def _best(results: Results) -> str:
         if len(results) > 1
         else f"{best.model} has"
     )
-    source = (
-        "other listeners and other stretches of story"
-        if len(best.subjects) > 1
-        else "other stretches of story"
+    stimuli = (
+        "other sentences" if results.analysis.unit == "sentence" else "other stretches of story"
     )
+    source = f"other subjects and {stimuli}" if len(best.subjects) >= SAMPLE_FROM else stimuli
+    channels = "sensors, latencies" if results.analysis.unit == "word" else "voxels"
     sentences = [
         f"{subject} a brain score of {_with_interval(best.estimate())}. A brain score is the "
-        "correlation, R, between a model's prediction and fMRI that it was not fitted to, averaged "
-        "over voxels and subjects. The brackets hold a 95% interval, which allows for "
-        f"{source if best.folds else 'other listeners'}.",
+        "correlation, R, between a model's prediction and responses that it was not fitted to, "
+        f"averaged over {channels} and subjects. The brackets hold a 95% interval, which "
+        f"allows for {source if best.folds else 'other listeners'}.",
         describe_ties(results),
     ]
-    if len(best.subjects) > 1:
+    if best.has("noise_ceiling"):
         share = f"The best score is {results.share_of_ceiling(best.brain_score):.0%} of it."
+        meaning = "the score of predicting each subject from the others"
+        if results.analysis.facts.get("ceiling_from_repeats"):
+            meaning = "the best score to expect given how the test story's repeats differ"
         sentences.append(
-            f"The noise ceiling, the score of predicting each subject from the others, is "
-            f"{best.ceiling:.3f}. {results.ceiling_problem or share}"
+            f"The noise ceiling, {meaning}, is {best.ceiling:.3f}. "
+            f"{results.ceiling_problem or share}"
         )
     return " ".join(filter(None, sentences))
 
@@ -69,7 +73,7 @@ def _gain(results: Results) -> str:
     baseline, p = best.mean("baseline_score"), best.p_values["p_gain"]
     joint = baseline + best.mean("gain")
     text = (
-        "Simple properties of the words, such as their rate, length and frequency, score "
+        "Simple properties of the words, such as their length and frequency, score "
         f"{baseline:.3f} without any language model. That is the baseline, or nuisance model. "
         f"Together with {best.model} they reach a joint score of {joint:.3f}. "
         f"The difference is the model's gain: {_with_interval(best.estimate('gain'))}."
@@ -77,7 +81,8 @@ def _gain(results: Results) -> str:
     if not p >= 0:  # it was not tested
         return text
     verdict = "is more than" if p <= LEVEL else "cannot be told from"
-    return f"{text} On this story that {verdict} chance (p = {p:.2g}, against shifts in time)."
+    null = name_null(results.analysis)
+    return f"{text} On these stimuli that {verdict} chance (p = {p:.2g}, against {null})."
 
 
 def _training(results: Results) -> str:

@@ -7,9 +7,10 @@ from lmfmri.report.figures.surface import covers_cortex
 from lmfmri.report.page import Page
 from lmfmri.report.sections import controls
 from lmfmri.report.sections.cortex import add_maps, volume
+from lmfmri.report.sections.latencies import latencies
 from lmfmri.report.sections.methods import (
-    INTERVALS,
-    SHIFTS,
+    caption_intervals,
+    describe_null,
     describe_threshold,
     describe_voxels,
     methods_paragraphs,
@@ -35,13 +36,14 @@ _CONTRASTS = {
 def add_brain_scores(page: Page) -> None:
     results, analysis = page.results, page.results.analysis
     page.begin(simulated=analysis.simulated)
-    if analysis.space.kind != "matrix":
-        for name, values in results.maps.files():
-            label = results.maps.label(name)
-            write_image(page.out / "maps" / name, analysis.space, analysis.channels, values, label)
+    page.intervals = caption_intervals(results)
+    if analysis.space.has_images:
+        for name, space, channels, values in results.maps.files():
+            write_image(page.out / "maps" / name, space, channels, values, results.maps.label(name))
     for add in (
         _scores,
         controls.gains,
+        latencies,
         _where,
         controls.layers,
         controls.partitions,
@@ -71,19 +73,19 @@ def _scored_over(page: Page) -> str:
 def _scores(page: Page) -> None:
     section, best, maps = "Scores", page.results[: charts.MAX_ROWS], page.results.maps
     names, analysis = [result.model for result in best], page.results.analysis
-    caption = f"Each subject (dots) and their mean. Open circles are untrained. {INTERVALS}"
+    caption = f"Each subject (dots) and their mean. Open circles are untrained. {page.intervals}"
     dots = charts.by_subject(
         best, "brain_score", "Brain score (mean R)", {"noise ceiling": best[0].ceiling}
     )
     page.figure(section, "brain_scores", dots, caption, names)
-    caption = f"{_scored_over(page)} {INTERVALS} {SHIFTS}"
+    caption = f"{_scored_over(page)} {page.intervals} {describe_null(analysis)}"
     caption = f"{caption} {page.results.ceiling_problem or ''}".strip()
     page.table(section, "models", f"{caption} {_PERPLEXITY}")
     page.save_table("folds")
     page.save_table("comparisons")
     caption = (
-        f"The best model, a, less each other. {INTERVALS} The corrected p allows for all pairs of "
-        "models, which are in comparisons.parquet."
+        f"The best model, a, less each other. {page.intervals} The corrected p allows for all "
+        "pairs of models, which are in comparisons.parquet."
     )
     page.table(section, "against_best", caption)
     if maps.has_many_voxels:
@@ -106,6 +108,8 @@ def _scores(page: Page) -> None:
 def _where(page: Page) -> None:
     section, analysis, maps = "Where", page.results.analysis, page.results.maps
     names = [result.model for result in page.results]
+    if not maps.is_shared:
+        return
     if "srm25" in analysis.voxel_set:
         caption = "The SRM25 set from all runs, coloured by how well the other subjects predict it."
         reliable = {"": (maps.voxels["ceiling_map"], maps.voxels["overall"])}
@@ -120,14 +124,14 @@ def _where(page: Page) -> None:
     caption = f"Mean R where it is above zero, {threshold}."
     add_maps(page, section, "mean_r", shown, caption, names, also_alone=True)
     page.table(
-        section, "regions", f"Mean R over all voxels of each region, unsmoothed. {INTERVALS}"
+        section, "regions", f"Mean R over all voxels of each region, unsmoothed. {page.intervals}"
     )
 
 
 def _contrasts(page: Page) -> None:
     section, results, tests = "Contrasts", page.results, page.results.maps.contrast_tests
     threshold = f"two-sided, {describe_threshold(results)}"
-    caption = f"Differences in brain score, and in gain. {_scored_over(page)} {INTERVALS}"
+    caption = f"Differences in brain score, and in gain. {_scored_over(page)} {page.intervals}"
     caption += " Each p is for its contrast alone."
     if tests:
         caption += f" Significant voxels are counted over the whole mask, {threshold}."
@@ -182,12 +186,12 @@ def _training(page: Page) -> None:
     if compared := overview.with_bits_per_byte(page.results):
         caption = (
             "Brain score against bits per byte, which compares across tokenizers. The rank "
-            f"correlation is {overview.rank_correlation(compared):+.2f}. {INTERVALS}"
+            f"correlation is {overview.rank_correlation(compared):+.2f}. {page.intervals}"
         )
         page.figure(section, "bits_per_byte", charts.bits_against_score(compared), caption, names)
-    caption = f"Score against perplexity. Lines join a model's checkpoints. {INTERVALS}"
+    caption = f"Score against perplexity. Lines join a model's checkpoints. {page.intervals}"
     page.figure(section, "perplexity", charts.perplexity_against_score(results), caption, names)
-    caption = f"Brain score by what the sweep varied. {INTERVALS}"
+    caption = f"Brain score by what the sweep varied. {page.intervals}"
     page.figure(section, "settings", charts.score_by_setting(results), caption, names)
     caption = "Validation loss (solid) and training loss (dotted), leaving out step 0."
     page.figure(section, "convergence", charts.convergence(results), caption, names)

@@ -6,7 +6,7 @@ from lmfmri.arrays import AnyArray
 from lmfmri.report.figures import charts
 from lmfmri.report.page import Page
 from lmfmri.report.sections.cortex import add_maps
-from lmfmri.report.sections.methods import INTERVALS, SHIFTS
+from lmfmri.report.sections.methods import describe_null
 from lmfmri.results.maps import PARTS
 from lmfmri.results.tables import layer_estimates, part_titles
 from lmfmri.stats.group import mean_of_known
@@ -19,13 +19,14 @@ def gains(page: Page) -> None:
     if (table := results.table("gains")).empty:
         return
     names = table["model"].tolist()
-    caption = f"What each model adds to the nuisance model, in each subject. {INTERVALS}"
+    caption = f"What each model adds to the nuisance model, in each subject. {page.intervals}"
     drawn = [results[name] for name in names[: charts.MAX_ROWS]]
     figure = charts.by_subject(drawn, "gain", "Gain over the nuisance model (R)", {})
     page.figure(section, "gains", figure, caption, names)
-    page.table(
-        section, "gains", f"The gain is the joint score less the baseline. {INTERVALS} {SHIFTS}"
-    )
+    caption = f"The gain is the joint score less the baseline. {page.intervals}"
+    page.table(section, "gains", f"{caption} {describe_null(results.analysis)}")
+    if not maps.is_shared:
+        return
     means = {name: maps.mean(name, "gain") for name in names}
     shown = {
         name: (gain, maps.voxels["overall"] & np.isfinite(gain)) for name, gain in means.items()
@@ -39,15 +40,19 @@ def layers(page: Page) -> None:
     if not (found := results.summaries("layers")):
         return
     curves = [(results[name], layer_estimates(own)[:-1]) for name, own in found.items()]
-    caption = f"Each layer alone; 0 is the embedding. Each dashed line is one seed. {INTERVALS}"
+    caption = (
+        f"Each layer alone; 0 is the embedding. Each dashed line is one seed. {page.intervals}"
+    )
     page.figure(
         section, "layers", charts.depth_curves(curves[:_MAX_DEPTH_CURVES]), caption, list(found)
     )
     page.table(
         section,
         "layers",
-        f"“Best” is the layer that each subject's training data chose. {INTERVALS}",
+        f"“Best” is the layer that each subject's training data chose. {page.intervals}",
     )
+    if not results.maps.is_shared:
+        return
     depths = {name: own["best_layer"] / (len(own["scores"]) - 1) for name, own in found.items()}
     shown = {
         n: (depth, results.maps.voxels["overall"] & np.isfinite(depth))
@@ -59,7 +64,9 @@ def layers(page: Page) -> None:
 
 def partitions(page: Page) -> None:
     section, maps, shown = "Variance partitions", page.results.maps, {}
-    page.table(section, "partitions", f"Explained variance, as R |R|. {INTERVALS}")
+    page.table(section, "partitions", f"Explained variance, as R |R|. {page.intervals}")
+    if not maps.is_shared:
+        return
     for (first, second), found in maps.partitions.items():
         for part, title in zip(PARTS, part_titles(first, second), strict=True):
             mean = mean_of_known(found[part])

@@ -28,7 +28,7 @@ def add_maps(
     With `also_alone`, the maps are by model, and each also gets a picture of its own.
     """
     space = page.results.analysis.space
-    if not maps or not covers_cortex(space):
+    if not (maps and page.results.maps.is_shared and covers_cortex(space)):
         return
     if len(maps) > _MAX_ROWS:
         caption += f" The first {_MAX_ROWS} of {len(maps)} are drawn; maps/ has all."

@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from lmfmri.data.recording import SHARD_VOXELS
+from lmfmri.data.subject import SHARD_VOXELS
 from lmfmri.models.sources import is_transformer
+from lmfmri.report.sections.data_methods import describe_data, describe_folds
 from lmfmri.report.sections.model_methods import count, describe_models, describe_software
 from lmfmri.results import Results
 from lmfmri.results.analysis import Analysis
 from lmfmri.results.records import Result
+from lmfmri.scoring.controls.shifts import MAX_ROWS, STAND_IN_ROWS
 from lmfmri.scoring.design import Design
 from lmfmri.scoring.nuisance import NAMES
+from lmfmri.stats.paired import SAMPLE_FROM
 
-INTERVALS = "Intervals are 95%, and allow for listeners and story."
-SHIFTS = "Any p is against shifts of the stimulus in time."
 _POOLS = f"each pool of up to {SHARD_VOXELS:,} of a subject's voxels"
 _RESPONSES = {
     "spm": "a 1 s boxcar at its {event}, convolved with SPM's haemodynamic response",
@@ -28,12 +29,30 @@ _CORRECTIONS = {
 }
 
 
+def caption_intervals(results: Results) -> str:
+    if len(results[0].subjects) < SAMPLE_FROM:
+        return "Intervals are 95%, and allow for the stimuli but not for other subjects."
+    return "Intervals are 95%, and allow for subjects and stimuli."
+
+
+def name_null(analysis: Analysis) -> str:
+    if analysis.unit == "sentence":
+        return "permutations of the sentences"
+    return "shifts of the stimulus in time"
+
+
+def describe_null(analysis: Analysis) -> str:
+    return f"Any p is against {name_null(analysis)}."
+
+
 def describe_voxels(analysis: Analysis) -> str:
     reliable = "the 25% of voxels best predicted from the other subjects by a shared response model"
     descriptions = {
         "srm25": f"{reliable}, chosen for each fold without its test run (SRM25)",
         "srm25-all-runs": f"{reliable}, chosen once from all runs (SRM25)",
-        "all": f"all {len(analysis.channels):,} channels",
+        "all": "all of each subject's channels"
+        if analysis.own_grids
+        else f"all {len(analysis.channels):,} channels",
     }
     return descriptions.get(analysis.voxel_set, f"the voxels of the {analysis.voxel_set}")
 
@@ -53,44 +72,24 @@ def methods_paragraphs(results: Results) -> list[str]:
     designs = [Design(**{"positions": "raw"} | own) for own in facts["designs"]]  # see key_fields
     models = {str(result.id.with_design("")): result for result in results}
     steps = [
-        *_describe_features(facts, designs, models),
+        *_describe_features(analysis, designs, models),
         _describe_ridge(analysis),
         *_describe_controls(analysis, results),
         *_describe_group(results),
         describe_software([result.facts["software"] for result in results]),
     ]
-    data = _describe_data(analysis, len(results[0].subjects))
-    return [" ".join(data), describe_models(models), " ".join(steps)]
-
-
-def _describe_data(analysis: Analysis, n_subjects: int) -> list[str]:
-    facts, scans = analysis.facts, analysis.facts["scans"]
-    sentences = ["The data are SIMULATED."] if analysis.simulated else []
-    sentences.append(
-        f"We analysed {count(n_subjects, 'subject')} who heard {facts['n_words']:,} words in "
-        f"{count(len(scans), 'run')} ({sum(scans):,} scans, TR {facts['tr']:g} s)."
-    )
-    if facts["left_out"]:
-        sentences.append(f"Left out as unusable or as copies: {', '.join(facts['left_out'])}.")
-    if any(facts["first_scan_at"]):
-        times = ", ".join(f"{time:g}" for time in dict.fromkeys(facts["first_scan_at"]))
-        sentences.append(f"The first scan of a run sampled the stimulus at {times} s.")
-    if facts["resample"]:
-        sentences.append(f"Images were resampled to {facts['resample']:g} mm by cubic spline.")
-    if analysis.space.kind == "volume":
-        origin = (
-            "of a given mask" if facts["masked"] else "present in at least half of the subjects"
-        )
-        sentences.append(f"We kept {len(analysis.channels):,} voxels, those {origin}.")
-    confounds = f", cleared of {', '.join(facts['confounds'])}," if facts["confounds"] else ""
-    return [*sentences, f"Each run was linearly detrended{confounds} and z-scored."]
+    return [
+        describe_data(analysis, len(results[0].subjects)),
+        describe_models(models),
+        " ".join(steps),
+    ]
 
 
 def _describe_features(
-    facts: dict[str, Any], designs: list[Design], models: dict[str, Result]
+    analysis: Analysis, designs: list[Design], models: dict[str, Result]
 ) -> list[str]:
-    sentences = []
-    if facts["n_marks"]:
+    facts, sentences = analysis.facts, []
+    if facts["n_marks"] and analysis.unit == "scan":
         sentences.append(f"Each of {facts['n_marks']:,} timed punctuation marks was an event too.")
     if any(is_transformer(model.family) or model.family == "lstm" for model in models.values()):
         sentences.append(
@@ -115,10 +114,15 @@ def _describe_features(
         _RESPONSES[d.hrf].format(event=d.event, delays=", ".join(f"{n:g}" for n in d.delays))
         for d in designs
     )
-    sentences.append(
-        "In each run, each layer of features was divided by its mean L2 norm. "
-        f"Each word was {_either(responses)}."
-    )
+    if analysis.unit == "sentence":
+        pooling = _either(design.pooling for design in designs)
+        sentences.append(f"Each sentence was read alone, and its words were pooled ({pooling}).")
+    sentences.append("In each run, each layer of features was divided by its mean L2 norm.")
+    if analysis.unit == "scan":
+        sentences.append(f"Each word was {_either(responses)}.")
+    if chosen := [design for design in designs if design.standardise]:
+        where = "Each column" if chosen == designs else "In a standardised design, each column"
+        sentences.append(f"{where} was then z-scored within each run.")
     if any(model.facts.get("own_times") for model in models.values()):
         sentences.append("Features that came with their own times were placed at those instead.")
     if any(design.trim for design in designs):
@@ -142,8 +146,6 @@ def _describe_window(model: Result, design: Design) -> str:
 
 def _describe_ridge(analysis: Analysis) -> str:
     facts, alphas = analysis.facts, analysis.facts["alphas"]
-    by_run = facts["fold_scans"] == facts["scans"]
-    folds = "one per run" if by_run else "contiguous blocks with gaps between them"
     penalty = f"The penalty was {alphas[0]:g}"
     if len(alphas) > 1:
         criterion = "R" if facts["criterion"] == "r" else "R²"
@@ -158,7 +160,7 @@ def _describe_ridge(analysis: Analysis) -> str:
     if facts.get("share_alpha") and len(alphas) > 1:
         penalty += "; a voxel took its own only where that was clearly better"
     return (
-        f"Ridge regression was nested in {len(facts['fold_scans'])} folds, {folds}. {penalty}. "
+        f"{describe_folds(analysis)} {penalty}. "
         f"The brain score is the mean test correlation over {describe_voxels(analysis)}."
     )
 
@@ -166,15 +168,17 @@ def _describe_ridge(analysis: Analysis) -> str:
 def _describe_controls(analysis: Analysis, results: Results) -> list[str]:
     facts, sentences = analysis.facts, []
     if any(result.has("gain") for result in results):
-        marks = ["punctuation rate"] if facts["n_marks"] else []
+        marks = ["punctuation rate"] if facts["n_marks"] and analysis.unit == "scan" else []
+        names = [*NAMES[analysis.unit], *marks, *facts["regressors"]]
         sentences.append(
             "A model's gain is the score of a banded ridge on its features and on nuisance "
-            f"regressors ({', '.join([*NAMES, *marks, *facts['regressors']])}), less that of the "
-            "regressors alone."
+            f"regressors ({', '.join(names)}), less that of the regressors alone."
         )
     if "share_alpha" in facts and any(result.has("gain") for result in results):
         sentences.append(f"The inner folds chose the bands' weights for {_POOLS}.")
-    sentences += _describe_shifts([result for result in results if result.params["shifts"]])
+    sentences += _describe_shifts(
+        analysis, [result for result in results if result.params["shifts"]]
+    )
     if any(result.has("best_layer_score") for result in results):
         sentences.append("Layers were also scored alone, and the best was chosen on inner folds.")
     if analysis.partitions:
@@ -183,24 +187,39 @@ def _describe_controls(analysis: Analysis, results: Results) -> list[str]:
             "a banded ridge on both."
         )
     if any("subject_maps" in result.summaries for result in results):
+        blocks = f"blocks of up to {facts['block_seconds']} s"
+        if analysis.unit == "sentence":
+            blocks = "sentences, in blocks of a group's usual size"
         sentences.append(
-            f"Single subjects' maps were tested by refitting after permuting blocks of up to "
-            f"{facts['block_seconds']} s, pooling voxels of like autocorrelation, with control of "
-            "the false discovery rate."
+            f"Single subjects' maps were tested by refitting after permuting {blocks}, pooling "
+            "voxels of like autocorrelation, with control of the false discovery rate."
         )
     return sentences
 
 
-def _describe_shifts(tested: list[Result]) -> list[str]:
-    sentences = []
+def _describe_shifts(analysis: Analysis, tested: list[Result]) -> list[str]:
+    facts, sentences, draws = analysis.facts, [], "circular shifts of each fold"
+    if analysis.unit == "sentence":
+        draws = "permutations of each fold's sentences or groups"
+    elif facts.get("test"):
+        draws = "circular shifts of each test story"
     if current := [result for result in tested if "null_voxels" in result.facts]:
         shifts = _either(sorted(result.params["shifts"] for result in current))
         voxels = _either(result.facts["null_voxels"] for result in current)
         sentences.append(
-            f"P-values are from {shifts} circular shifts of each fold, alike for all subjects. The "
+            f"P-values are from {shifts} {draws}, alike for all subjects with the same runs. The "
             "statistic was the product of held-out predictions and responses, summed over "
             f"{voxels} voxels of the set, at whichever of five penalties made it most extreme."
         )
+        if facts.get("null_stand_in"):
+            sentences.append(
+                f"With over {MAX_ROWS:,} rows, only the first {STAND_IN_ROWS:,} of the last fold "
+                "were predicted and shifted."
+            )
+        if facts.get("n_cohorts", 1) > 1:
+            sentences.append(
+                "The nulls of subjects with different runs were added as if fully dependent."
+            )
         if any(math.isfinite(result.p_values["p_gain"]) for result in current):
             sentences.append("For a gain, the nuisance regressors were first regressed out.")
     if older := [result for result in tested if "null_voxels" not in result.facts]:  # release 0.1
@@ -216,9 +235,10 @@ def _describe_shifts(tested: list[Result]) -> list[str]:
 def _describe_intervals(results: Results) -> list[str]:
     if not any(result.folds for result in results):
         return ["Intervals are 95%, over subjects, and hold for this story."]
-    effects = "subjects and folds as crossed random effects"
-    if len(results[0].subjects) == 1:
-        effects = "the variance over folds, doubled since folds train each other"
+    folds = "stretches of the test stories" if results.analysis.facts.get("test") else "folds"
+    effects = f"subjects and {folds} as crossed random effects"
+    if len(results[0].subjects) < SAMPLE_FROM:
+        effects = f"the variance over {folds}, doubled since their fits are not independent"
     sentences = [f"Intervals are 95%, and they and the tests of differences took {effects}."]
     if any(len(members) > 1 for members in results.comparer.seeds.values()):
         sentences.append("Where a model had several seeds, a difference added their variance.")
@@ -229,16 +249,20 @@ def _describe_intervals(results: Results) -> list[str]:
 
 def _describe_group(results: Results) -> list[str]:
     analysis = results.analysis
-    if len(results[0].subjects) == 1:
-        return _describe_intervals(results)
-    components, statistics = analysis.facts["components"], analysis.statistics
-    predictor = "their mean in the same channel"
-    if components:
-        predictor = f"a {components}-component shared response model fitted to the other folds"
-    sentences = [
-        "The noise ceiling is the same score for a prediction of each subject from the others, "
-        f"by {predictor}."
-    ]
+    components, statistics, sentences = analysis.facts["components"], analysis.statistics, []
+    if analysis.facts.get("ceiling_from_repeats"):
+        sentences.append(
+            "Where a test story had repeats, the noise ceiling is the highest R to expect with "
+            "their mean (Schoppe et al., 2016)."
+        )
+    elif results[0].has("noise_ceiling"):
+        predictor = "their mean in the same channel"
+        if components:
+            predictor = f"a {components}-component shared response model fitted to the other folds"
+        sentences.append(
+            "The noise ceiling is the same score for a prediction of each subject from the others "
+            f"with the same runs, by {predictor}."
+        )
     if results.maps.testable:
         is_smoothed = analysis.space.kind == "volume" and statistics.smoothing_mm > 0
         smoothed = f"smoothed ({statistics.smoothing_mm:g} mm FWHM), " if is_smoothed else ""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lmfmri.arrays import Arrays
-from lmfmri.scoring.cohort import Cohort
+from lmfmri.scoring.panel import Panel
 from lmfmri.scoring.problems import Problem, Work
 from lmfmri.scoring.stage import Stage
 from lmfmri.store import make_key
@@ -31,45 +31,45 @@ class Control(ABC):
     columns: ClassVar[tuple[str, ...]] = ()
     needs_layers: ClassVar[bool] = False
 
-    cohort: Cohort
+    panel: Panel
     settings: Controls
     problem: Problem
 
     @classmethod
-    def stages(cls, cohort: Cohort, settings: Controls) -> list[Stage]:
+    def stages(cls, panel: Panel, settings: Controls) -> list[Stage]:
         """Return any work that all models share, which is done first."""
         return []
 
     def key_fields(self) -> list[Any]:
-        """Return all that can change the summary, besides the cohort."""
+        """Return all that can change the summary, besides the panel."""
         return [self.problem.key_fields()]
 
     def work(self) -> Work:
         """Return the batches to score. The model's design is stored by now."""
-        return {self.problem: self.cohort.shards}
+        return {self.problem: self.panel.shards}
 
     @abstractmethod
     def summarise(self) -> Arrays:
-        """Reduce the scored batches, which `cohort.read` gives, to the arrays to keep."""
+        """Reduce the scored batches, which `panel.read` gives, to the arrays to keep."""
 
     def add_to(self, record: dict[str, Any]) -> None:  # noqa: B027
         """Put what else the summary says into a result's `p_values`, `curves` or `facts`."""
 
     @cached_property
     def key(self) -> str:
-        return make_key("summary", kind=self.kind, about=self.key_fields(), of=self.cohort.key)
+        return make_key("summary", kind=self.kind, about=self.key_fields(), of=self.panel.key)
 
     def store_summary(self) -> None:
-        self.cohort.store.write_arrays(self.key, self.summarise())
+        self.panel.store.write_arrays(self.key, self.summarise())
 
     def read(self, *names: str) -> Arrays:
-        return self.cohort.store.read_arrays(self.key, *names)
+        return self.panel.store.read_arrays(self.key, *names)
 
     def uses(self) -> list[str]:
         """Return the keys of the summary and all that it is made from, which `clean` keeps."""
         keys = [self.key]
         for problem, batches in self.work().items():
             kinds = {batch.kind for batch in batches}
-            keys += [self.cohort.regression.group_key(problem, kind) for kind in kinds]
+            keys += [self.panel.regression.group_key(problem, kind) for kind in kinds]
             keys += filter(None, [problem.design, problem.nuisance, problem.partner])
         return keys

@@ -33,21 +33,22 @@ class Partition(Control):
         joint = replace(self.problem, nuisance=None, partner=self.second.design)
         return dict.fromkeys(
             [self.problem, self.second, *(replace(joint, ratio=ratio) for ratio in BAND_RATIOS)],
-            self.cohort.shards,
+            self.panel.shards,
         )
 
     def summarise(self) -> Arrays:
-        cohort, problems = self.cohort, list(self.work())
+        panel, problems = self.panel, list(self.work())
         maps: dict[str, Array] = {}
         means: dict[str, list[Any]] = defaultdict(list)
-        for index, subject in enumerate(cohort.subjects):
-            fits = {problem: cohort.read(problem, subject.shards) for problem in problems}
-            joint = cohort.choose(subject, list(fits.values()))
+        for index, subject in enumerate(panel.subjects):
+            fits = {problem: panel.read(problem, subject.shards) for problem in problems}
+            joint = panel.choose(subject, list(fits.values()))
             fold_r, n = (fits[self.problem]["r"], fits[self.second]["r"], joint), len(joint)
             without_each = partition(*((r.sum(axis=0) - r) / (n - 1) for r in fold_r))
             for name, values in partition(*(r.mean(axis=0) for r in fold_r)).items():
-                maps.setdefault(name, cohort.new_map())[index, subject.voxels] = values
-                means[f"mean_{name}"].append(whole := cohort.score(subject, values))
-                rest = np.array([cohort.score(subject, each) for each in without_each[name]])
-                means[f"folds_{name}"].append(whole + (n - 1) * (rest.mean() - rest))
+                maps.setdefault(name, panel.new_map())[index, subject.voxels] = values
+                means[f"mean_{name}"].append(whole := panel.score(subject, values))
+                rest = np.array([panel.score(subject, each) for each in without_each[name]])
+                pseudo_values = whole + (n - 1) * (rest.mean() - rest)
+                means[f"folds_{name}"].append(panel.by_label(subject, pseudo_values))
         return {**maps, **means}

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from lmfmri.arrays import Array, Arrays, Mask
-from lmfmri.data.recording import Subject
+from lmfmri.data.subject import Subject
 from lmfmri.encoding.alphas import responsive_r
-from lmfmri.scoring.cohort import Cohort
 from lmfmri.scoring.controls.control import Control
+from lmfmri.scoring.panel import Panel
 
 # Each measure's name in a result, and in a shard.
 MEASURES = {"brain_score": "r", "baseline_score": "baseline", "gain": "gain"}
@@ -21,21 +21,22 @@ class Scores(Control):
     columns = (*MEASURES, "n_voxels", "share_lowest_alpha", "share_highest_alpha")
 
     def summarise(self) -> Arrays:
-        cohort = self.cohort
-        threshold = responsive_r(sum(cohort.regression.splits.sizes()))
+        panel = self.panel
         mapped = {"r": "r", "gain_r": "gain"} if self.problem.nuisance else {"r": "r"}
-        maps = {name: cohort.new_map() for name in mapped}
+        maps = {name: panel.new_map() for name in mapped}
         rows, responsive = [], np.zeros(3, dtype=np.int64)
-        for index, subject in enumerate(cohort.subjects):
-            found = cohort.read(self.problem, subject.shards)
+        for index, subject in enumerate(panel.subjects):
+            found = panel.read(self.problem, subject.shards)
             for name, values in mapped.items():
                 maps[name][index, subject.voxels] = found[values].mean(axis=0)
-            by_fold, used = _by_fold(cohort, subject, found)
-            row = {name: float(values.mean()) for name, values in by_fold.items()}
+            by_fold, used = _by_fold(panel, subject, found)
+            labels = sorted(set(subject.splits.labels))
+            row = {name: float(values[labels].mean()) for name, values in by_fold.items()}
             row["n_voxels"] = round(used.sum() / len(used))
             for column, end in (("share_lowest_alpha", -1), ("share_highest_alpha", 1)):
                 row[column] = (found["end"][used] == end).sum() / (used.sum() or np.nan)
             rows.append(row)
+            threshold = responsive_r(sum(subject.splits.sizes()))
             ends = found["end"][:, found["r"].mean(axis=0, dtype=np.float64) > threshold]
             responsive += [(ends == end).sum() for end in (-1, 0, 1)]
         columns = {column: [row[column] for row in rows] for column in self.columns}
@@ -43,27 +44,27 @@ class Scores(Control):
 
 
 class Folds(Control):
-    """The summary has each of the `MEASURES` as (subjects, folds), and `r` with channels too."""
+    """The summary has each of the `MEASURES` as (subjects, labels), and `r` with channels too."""
 
     kind = "folds"
 
     def summarise(self) -> Arrays:
-        cohort, rows = self.cohort, []
-        r = np.full((len(cohort.subjects), *cohort.voxels.by_fold.shape), np.nan, dtype=np.float16)
-        for index, subject in enumerate(cohort.subjects):
-            found = cohort.read(self.problem, subject.shards)
-            rows.append(_by_fold(cohort, subject, found)[0])
-            r[index][:, subject.voxels] = found["r"]
+        panel, rows = self.panel, []
+        r = np.full((len(panel.subjects), panel.n_labels, panel.n_channels), np.nan, np.float16)
+        for index, subject in enumerate(panel.subjects):
+            found = panel.read(self.problem, subject.shards)
+            rows.append(_by_fold(panel, subject, found)[0])
+            r[index][:, subject.voxels] = panel.by_label(subject, found["r"])
         return {"r": r, **{name: [row[name] for row in rows] for name in MEASURES}}
 
     def add_to(self, record: dict[str, Any]) -> None:
         record["folds"] = {name: values.tolist() for name, values in self.read(*MEASURES).items()}
 
 
-def _by_fold(cohort: Cohort, subject: Subject, found: Arrays) -> tuple[dict[str, Array], Mask]:
+def _by_fold(panel: Panel, subject: Subject, found: Arrays) -> tuple[dict[str, Array], Mask]:
     """Return each measure per fold, and which (folds, voxels) count: those with R in all folds."""
-    used = cohort.voxels.by_fold[:, subject.voxels] & np.isfinite(found["r"]).all(axis=0)
+    used = panel.voxels.of(subject) & np.isfinite(found["r"]).all(axis=0)
     return {
-        name: cohort.fold_scores(subject, np.where(used, found.get(stored, np.nan), np.nan))
+        name: panel.fold_scores(subject, np.where(used, found.get(stored, np.nan), np.nan))
         for name, stored in MEASURES.items()
     }, used

@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from lmfmri.arrays import Arrays
-from lmfmri.data.recording import Shard, Subject
+from lmfmri.data.subject import Shard, Subject
 from lmfmri.encoding.nulls import autocorrelation, block_permuted
+from lmfmri.encoding.splits import Splits
 from lmfmri.scoring.controls.control import Control
 from lmfmri.scoring.problems import Refit, Work
 from lmfmri.scoring.scorer import Fitter
@@ -26,21 +27,23 @@ class SubjectMaps(Control):
     kind = "subject_maps"
 
     def work(self) -> Work:
-        permuted = [batch for each in self.cohort.subjects for batch in self._permuted(each)]
-        return {self.problem: [*self.cohort.shards, *permuted]}
+        permuted = [batch for each in self.panel.subjects for batch in self._permuted(each)]
+        return {self.problem: [*self.panel.shards, *permuted]}
 
     def summarise(self) -> Arrays:
-        cohort, q = self.cohort, self.cohort.new_map()
-        for index, subject in enumerate(cohort.subjects):
-            observed = cohort.read(self.problem, subject.shards)["r"].mean(axis=0)
-            null = cohort.read(self.problem, self._permuted(subject))
+        panel, q = self.panel, self.panel.new_map()
+        for index, subject in enumerate(panel.subjects):
+            observed = panel.read(self.problem, subject.shards)["r"].mean(axis=0)
+            null = panel.read(self.problem, self._permuted(subject))
             p = pooled_p(observed, null["r"], null["autocorrelation"])
             q[index, subject.voxels] = false_discovery(p)
         return {"q": q}
 
     def _permuted(self, subject: Subject) -> list[Permuted]:
-        shortest = min(self.cohort.regression.splits.sizes(self.problem.trim))
-        block = max(1, min(round(BLOCK_SECONDS / self.cohort.tr), shortest // 3))
+        splits, seconds = subject.splits, self.panel.row_seconds
+        lengths = [part.stop - part.start for part in splits.parts]  # of passages, for sentences
+        wanted = round(BLOCK_SECONDS / seconds if seconds else np.median(lengths))
+        block = max(1, min(wanted, min(splits.sizes(self.problem.trim)) // 3))
         n_draws = min(math.ceil(_NULL_VALUES / len(subject.voxels)), _MAX_PERMUTATIONS)
         return [Permuted(shard, n_draws, block) for shard in subject.shards]
 
@@ -60,6 +63,10 @@ class Permuted(Refit):
     @property
     def cost(self) -> int:
         return self.shard.cost * self.n_draws
+
+    @property
+    def splits(self) -> Splits:
+        return self.shard.splits
 
     def score(self, fitter: Fitter) -> Arrays:
         """Return (draws, voxels) of R, and each voxel's autocorrelation."""
