@@ -50,7 +50,7 @@ def actors_against_the_solver(folder, n_subjects):
             [s for each in subjects for s in each.shards],
             scoring.problem(source, sweep.designs[0]),
         )
-        pool = Pool(runtime, store, scoring.regression, {problem: shards}, sweep.resources)
+        pool = Pool(runtime, store, scoring.regression, {problem: shards}, 2, scoring.memory_gb)
         ours, failures = seconds(pool.score)
         assert not failures
     designs = read_design(store, problem.design)[0]
