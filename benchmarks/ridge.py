@@ -41,6 +41,7 @@ CASES = {
     "one-run": Case([55] * 6, 3840, VOXELS, VOXELS),  # 360 scans, less the gaps between blocks
     "25-runs": Case([320] * 25, 768, 80_000, 5000),
     "word-locked": Case([852] * 6, 1600, 235 * 128, 6000),  # as the Podcast ECoG data
+    "word-locked-10": Case([510] * 10, 1600, 235 * 128, 6000),
     "100-features": Case(SCANS, 100, VOXELS, VOXELS),
     "banded": Case(SCANS, 3840, VOXELS, 8000, banded=True),
 }
