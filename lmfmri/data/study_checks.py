@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from lmfmri.data.clock import Scans
 from lmfmri.data.space import Space
@@ -124,6 +123,8 @@ def find_kin(stories: Sequence[Story]) -> list[int]:
 
     Versions share a tenth of their phrases, or are the same words in another order.
     """
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
     kin, tellers, sizes = DisjointSet(range(len(stories))), dict[tuple[str, ...], list[int]](), []
     for index, story in enumerate(stories):
         words = plain_words(story.text)

@@ -140,20 +140,21 @@ def prepare_subject(store: Store, key: str, participant: Participant) -> None:
             ) != recording.file and varying.any():
                 raise InputError(f"{recording.file} holds the same data as {twin}.")
         voxels = np.flatnonzero(varying)
+        censored_rows = _stored_places(censored, splits.parts)
         left_out = {
             "n_constant": int((finite & ~varying).sum()),
             "n_not_finite": int((~finite).sum()),
-            "censored": _stored_places(censored, splits.parts),
+            "censored": censored_rows,
             "missing": _stored_places(missing, splits.parts),
         }
-        _check_rows_left(participant, _stored_places(censored, splits.parts))
+        _check_rows_left(participant, censored_rows)
         series = _join(scratch, splits, voxels, draft / "bold.npy")
         found = sketch(series, voxels, n_channels)
         np.save(draft / "voxels.npy", voxels)
         (draft / "left_out.json").write_text(json.dumps(left_out))
         if splits.holdout and len(ceilings) == splits.holdout.n_test:
             np.save(draft / "ceiling.npy", np.mean(ceilings, axis=0)[voxels])
-        if left_out["censored"] or not store.has(key):  # release 0.1 stored missing scans as data
+        if censored_rows or not store.has(key):  # release 0.1 stored missing scans as data
             store.publish_draft(key, draft)
     store.write_arrays(sketch_key(key), {"sketch": found})
 

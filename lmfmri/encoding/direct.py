@@ -25,16 +25,15 @@ from lmfmri.arrays import Array, Mask
 from lmfmri.compute import linear, packed
 from lmfmri.encoding.alphas import BAND_RATIOS, Criterion
 from lmfmri.encoding.choice import Fits
-from lmfmri.encoding.operators import TooSmallError
+from lmfmri.encoding.operators import FLOAT32_MIN_SHRINKAGE, TooSmallError
 from lmfmri.encoding.products import CPU_BLOCK, standardise, to_tensor
 from lmfmri.encoding.sizing import BLOCK_BYTES, training_sets
 from lmfmri.encoding.spectrum import centre, check_designs, kernel_of, reduce_rows
-from lmfmri.encoding.splits import Holdout
+from lmfmri.encoding.splits import Holdout, count_training_folds
 from lmfmri.encoding.tabulator import Tabulator
 
 # Rounding grows with the root of the largest eigenvalue over alpha. These ratios keep R to 1e-4.
 _MAX_RATIO = {torch.float32: 1e6, torch.float64: 1e13}
-_FLOAT32_MIN_RATIO = 1e-10  # below this, predictions would underflow when squared
 _NO_AXIS = 1e-14  # an eigenvalue below this share of the largest is only rounding
 
 
@@ -73,7 +72,7 @@ class DirectSolver(Tabulator):
         x = check_designs(designs)
         z = [fold[:, :0] for fold in x] if nuisance is None else check_designs(nuisance)
         self._holdout, self._n_folds = holdout, len(x)
-        self._n_train = n_train = len(x) - (holdout.n_test if holdout else 0)
+        self._n_train = n_train = count_training_folds(len(x), holdout)
         self._n_features, self._n_nuisance = x[0].shape[1], z[0].shape[1]
         self._is_wide = self._n_features > sum(map(len, x[:n_train]))
         self._bytes_per_voxel = 3 * sum(map(len, x))
@@ -89,7 +88,7 @@ class DirectSolver(Tabulator):
         power = sum(np.square(fold).sum() for fold in z[:n_train])
         self._balance = float(power / (np.trace(whole) or 1))
         super().__init__(alphas, self._top, criterion, device, widen=widen)
-        fits = self._top / self.alphas[-1] > _FLOAT32_MIN_RATIO and self._suits(torch.float32)
+        fits = self._top / self.alphas[-1] > FLOAT32_MIN_SHRINKAGE and self._suits(torch.float32)
         self._dtype = torch.float32 if fits else torch.float64
 
         self._nuisance = [self._upload(fold) for fold in z]

@@ -13,7 +13,7 @@ from lmfmri.encoding.choice import CLEARLY, SLIGHTLY, Fits, Pools
 from lmfmri.encoding.ridge import make_solver
 from lmfmri.encoding.scores import RidgeScores
 from lmfmri.encoding.spectrum import centre
-from lmfmri.encoding.splits import Holdout
+from lmfmri.encoding.splits import Holdout, count_training_folds
 
 # For regressors of unit variance, per scan: from nearly least squares to nearly no interplay.
 _NUISANCE_ALPHAS = np.logspace(-2, 1, 4)
@@ -53,7 +53,7 @@ class GainSolver:
         holdout: Holdout | None = None,
     ) -> None:
         self._criterion, self._share_alpha = criterion, share_alpha
-        training = slice(-holdout.n_test if holdout else None)
+        training = slice(count_training_folds(len(designs), holdout))
         self._n_scans = sum(map(len, designs[training]))
         groups = [_standardise(group, training) for group in nuisance]
         self.nuisance = [np.hstack(run) for run in zip(*groups, strict=True)] or None

@@ -40,7 +40,7 @@ _FLOAT32_MAX_AMPLIFICATION = 4.0
 _FLOAT64_MAX_AMPLIFICATION = 1e9
 _SOLVE_FROM = 100.0
 # Predictions smaller than this would underflow float32 when squared.
-_FLOAT32_MIN_SHRINKAGE = 1e-10
+FLOAT32_MIN_SHRINKAGE = 1e-10
 _COLUMN_STEP = 16  # few distinct shapes, since a CPU compiles a kernel for each
 _OPERATORS_SHARE = 0.75  # of the budget; the rest is for blocks of voxels
 
@@ -146,7 +146,7 @@ class Operators:
             pairs.append(Pair(i, j, *blocks, needed))
         update = self._update(alpha, root, leave, pairs) if self.n_nuisance else None
         coarse = amplification > _FLOAT32_MAX_AMPLIFICATION
-        return Candidate(outer, pairs, update, coarse or self.top < _FLOAT32_MIN_SHRINKAGE * alpha)
+        return Candidate(outer, pairs, update, coarse or self.top < FLOAT32_MIN_SHRINKAGE * alpha)
 
     def _update(self, alpha: float, root: Array, leave: Array, pairs: list[Pair]) -> Update:
         """Put the nuisance regressors through every fold, as if they were voxels."""

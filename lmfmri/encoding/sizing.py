@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from lmfmri.encoding.splits import Holdout
+from lmfmri.encoding.splits import Holdout, count_training_folds
 from lmfmri.errors import InputError
 
 USUAL_MEMORY_GB = 4.0
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
 
 def training_sets(n_folds: int, holdout: Holdout | None) -> list[tuple[list[int], list[int]]]:
     """Return every fit that cross-validation needs: the folds it is trained on, and predicts."""
-    n_train = n_folds - (holdout.n_test if holdout else 0)
+    n_train = count_training_folds(n_folds, holdout)
     others = [range(n_train, n_folds)] if holdout else combinations(range(n_folds), 2)
     held = [*([fold] for fold in range(n_train)), *map(list, others)]
     return [([fold for fold in range(n_train) if fold not in own], own) for own in held]
@@ -37,7 +37,7 @@ def training_sets(n_folds: int, holdout: Holdout | None) -> list[tuple[list[int]
 def direct_bytes(shape: Shape) -> float:
     """Return the most that the direct solver holds, while it is built or while it scores."""
     n_rows, n_features, n_nuisance, holdout = shape
-    n_train = len(n_rows) - (holdout.n_test if holdout else 0)
+    n_train = count_training_folds(len(n_rows), holdout)
     is_wide = n_features > sum(n_rows[:n_train])
     rows = n_rows if is_wide else [min(n, n_features + n_nuisance) for n in n_rows]
     sets = training_sets(len(rows), holdout)

@@ -34,6 +34,11 @@ class Holdout(NamedTuple):
     stretches: int
 
 
+def count_training_folds(n_folds: int, holdout: Holdout | None) -> int:
+    """Return how many folds, from the first on, are ever trained on."""
+    return n_folds - holdout.n_test if holdout else n_folds
+
+
 @dataclass(frozen=True)
 class Splits:
     """A subject's folds. In the methods, `trim` rows are left out at each end of each recording.
@@ -59,6 +64,11 @@ class Splits:
     @property
     def parts(self) -> list[Part]:
         return [part for fold in self.folds for part in fold]
+
+    @property
+    def n_train(self) -> int:
+        """The number of folds, from the first on, that are ever trained on."""
+        return count_training_folds(len(self.folds), self.holdout)
 
     @property
     def tested_folds(self) -> list[int]:

@@ -71,7 +71,7 @@ class Panel:
     def choose(self, subject: Subject, fits: Sequence[Arrays]) -> Array:
         """Return the results of whichever of a subject's fits the inner folds choose."""
         sizes, splits = [shard.cost for shard in subject.shards], subject.splits
-        training = splits.sizes()[: -splits.holdout.n_test if splits.holdout else None]
+        training = splits.sizes()[: splits.n_train]
         pools = Pools(sizes, sum(training), self.regression.criterion)
         return pools.choose(Fits.stack([(fit["inner"], fit["r"]) for fit in fits])).test
 

@@ -36,8 +36,9 @@ class Fitter:
             designs = [design[:, layers[problem.layer]] for design in designs]
         if problem.partner and problem.ratio:
             bands = designs, self._read_design(problem.partner)[0]
-            training = slice(-splits.holdout.n_test if splits.holdout else None)
-            weights = two_band_weights(*(band[training] for band in bands), ratio=problem.ratio)
+            weights = two_band_weights(
+                *(band[: splits.n_train] for band in bands), ratio=problem.ratio
+            )
             designs = join_bands(bands, weights)
         self.designs, self._memory_gb, self._device = designs, memory_gb, device
         self.nuisance: list[list[Array]] = []  # by group of regressors, and by fold

@@ -100,7 +100,7 @@ class Recorder:
             "scans": list(own[0].run_rows),
             "first_scan_at": [clock.start for clock in clocks],
             "fold_scans": own[0].stored_sizes(),
-            "n_folds": sorted({len(each.folds) - (each.holdout or [0])[0] for each in own}),
+            "n_folds": sorted({each.n_train for each in own}),
             "n_rows": [sum(each.sizes()) for each in own],
             "n_censored": sum(len(each.censored) for each in own),
             "censor": entry.censor,

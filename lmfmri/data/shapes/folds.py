@@ -40,7 +40,8 @@ def plan_splits(
     trained = sorted({kin[n] for n, run in enumerate(runs) if run.name not in entry.test})
     n_pools = _INNER_FOLDS if entry.test else _INNER_FOLDS + 1
     pools = {story: n % n_pools for n, story in enumerate(trained)} if pooled else {}
-    cuts = {own: _cut(entry, runs, own, kin, pools) for own in map(tuple, heard.values())}
+    distinct = dict.fromkeys(map(tuple, heard.values()))
+    cuts = {own: _cut(entry, runs, own, kin, pools) for own in distinct}
     # Subjects' scores are matched at the coarsest level that any of them has.
     is_pooled = any(
         len({kin[own[p.recording]] for p in c.parts}) > 1 for own in cuts for c in cuts[own]

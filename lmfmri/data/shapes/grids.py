@@ -8,6 +8,7 @@ from lmfmri.arrays import Indices
 from lmfmri.data import study_checks as checks
 from lmfmri.data.fmri.bold import read_labels
 from lmfmri.data.fmri.resampling import space_at
+from lmfmri.data.patterns import fill
 from lmfmri.data.space import Space
 from lmfmri.data.study_file import StudyFile, locate
 from lmfmri.errors import InputError
@@ -20,7 +21,7 @@ def find_grids(
 ) -> dict[str, Grid]:
     """Return each subject's grid, from the spaces of its files."""
     if entry.space == "subject":
-        masks = {name: entry.mask and entry.mask.replace("{subject}", name) for name in spaces}
+        masks = {name: entry.mask and fill(entry.mask, {"subject": name}) for name in spaces}
         return {name: _common_grid(path, entry, masks[name], own) for name, own in spaces.items()}
     of_all = {file: space for own in spaces.values() for file, space in own.items()}
     return dict.fromkeys(spaces, _common_grid(path, entry, entry.mask, of_all))

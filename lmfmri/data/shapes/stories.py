@@ -9,6 +9,7 @@ import numpy as np
 
 from lmfmri.data import study_checks as checks
 from lmfmri.data.clock import Scans
+from lmfmri.data.patterns import fill
 from lmfmri.data.recording import Recording
 from lmfmri.data.scan_times import repetition_time, start_time
 from lmfmri.data.shapes.common import (
@@ -68,7 +69,7 @@ def load_stories(path: Path, entry: StudyFile) -> Study:
 
 
 def _run_entry(entry: StudyFile, story: str) -> RunEntry:
-    words, text = (each and each.replace("{story}", story) for each in (entry.words, entry.text))
+    words, text = (each and fill(each, {"story": story}) for each in (entry.words, entry.text))
     return RunEntry(words=words or "", text=text, tier=entry.tier)
 
 

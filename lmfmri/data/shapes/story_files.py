@@ -65,7 +65,8 @@ def find_heard(path: Path, entry: StudyFile) -> tuple[list[Heard], list[str]]:
         )
     if not entry.stories and (unheard := sorted(told - {each.story for each in found})):
         notes.append(f"{len(unheard):,} word files have no recording: {listed(unheard)}.")
-    if without := [name for name in subjects if name not in {each.subject for each in usable}]:
+    listeners = {each.subject for each in usable}
+    if without := [name for name in subjects if name not in listeners]:
         notes.append(f"Left out {len(without):,} subjects with no story: {listed(without)}.")
     usable.sort(key=lambda each: subjects.index(each.subject))
     return [replace(each, table=_table(path, entry, each)) for each in usable], notes

@@ -42,7 +42,8 @@ def load_words(path: Path, entry: StudyFile) -> Study:
         checks.check_run_numbers({name: list(found[name]) for name in files}, [0] * len(entry.runs))
     checks.check_test_stories(path, entry.test, [run.name for run in entry.runs])
     entries = {name: [_for_subject(run, name) for run in entry.runs] for name in files}
-    read = {run: read_story(path, entry, run) for own in entries.values() for run in own}
+    distinct = dict.fromkeys(run for own in entries.values() for run in own)
+    read = {run: read_story(path, entry, run) for run in distinct}
     stories = {name: [read[run] for run in own] for name, own in entries.items()}
     runs, heard = _share_runs(entry, stories)
     kin = checks.find_kin([run.story for run in runs])

@@ -97,7 +97,7 @@ class Shifted(Refit):
             fitter.store.read_arrays(self.gram)["gram"],
             splits.stored_rows(fitter.problem.trim),
         )
-        columns = np.concatenate(rows[-splits.holdout.n_test if splits.holdout else 0 :])
+        columns = np.concatenate(rows[splits.n_train :] if splits.holdout else rows)
         gram = whole[np.ix_(np.concatenate(rows), columns - _first_column(splits))]
         null = partial(nulls.null_for, splits, designs, gram, self.n_draws)
         found = {"score": null()}
@@ -122,7 +122,7 @@ def _null_splits(splits: Splits) -> Splits:
 
 def _first_column(splits: Splits) -> int:
     """Return the first stored row that is rotated."""
-    return sum(splits.stored_sizes()[: -splits.holdout.n_test]) if splits.holdout else 0
+    return sum(splits.stored_sizes()[: splits.n_train]) if splits.holdout else 0
 
 
 def _gram_key(panel: Panel, cohort: Cohort, settings: Controls) -> str:
