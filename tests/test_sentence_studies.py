@@ -1,5 +1,7 @@
 """Studies with one response to each sentence."""
 
+import unicodedata
+
 import numpy as np
 import pandas
 import pytest
@@ -117,6 +119,21 @@ def test_refusals(tmp_path, rng, change, keys, message):
     edit_study(path := write(tmp_path, {"sentence": TEXTS} | noise(rng) | change), **keys)
     with pytest.raises(InputError, match=message):
         load_study(path)
+
+
+def test_accents_are_read_alike_however_they_are_composed(tmp_path, rng):
+    texts = [f"Zoé {text}" for text in TEXTS]
+    decomposed = [unicodedata.normalize("NFD", text) for text in texts]
+    clean, mixed = (
+        load_study(write(tmp_path, {"sentence": own} | noise(rng, len(own))))
+        for own in (texts, decomposed + texts)
+    )
+    assert mixed.runs[0].story.text == clean.runs[0].story.text
+
+
+def test_a_table_with_only_its_header_is_refused(tmp_path, rng):
+    with pytest.raises(InputError, match="holds no sentences"):
+        load_study(write(tmp_path, {"sentence": []} | noise(rng, 0)))
 
 
 def test_what_needs_a_clock_is_refused(tmp_path, rng):

@@ -1,6 +1,7 @@
 """A study with one response to each sentence."""
 
 import hashlib
+import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,7 +67,9 @@ def load_sentences(path: Path, entry: StudyFile) -> Study:
     names = _ROLES | {f"response {name}": [name] for name in columns}
     table = read_table(file, names, ["sentence", *(f"response {name}" for name in columns)])
     _check_cells(table)
-    texts = [" ".join(text.split()) for text in table.columns["sentence"]]
+    texts = [" ".join(unicodedata.normalize("NFC", s).split()) for s in table.columns["sentence"]]
+    if not texts:
+        raise InputError(f"{file} holds no sentences.")
     rows = list(zip(table.columns.get("group", texts), texts, strict=True))
     items = {row: number for number, row in enumerate(dict.fromkeys(rows))}
     if len(items) > MAX_SENTENCES:
