@@ -55,4 +55,6 @@ def test_one_subject_has_intervals_and_tests_but_no_ceiling(tmp_path):
     found = results.compare("word-rate", "random")
     assert 0 < found.low < found.difference < found.high
     assert results.scores.share_of_ceiling.isna().all()
-    assert results.ceiling_problem.startswith("One subject has no noise ceiling")
+    assert results.ceiling_problem == (
+        "One subject has no noise ceiling, unless a test story has repeats."
+    )

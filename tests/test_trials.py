@@ -65,8 +65,8 @@ def test_early_stopping_ends_poor_trials_only_on_request(study, books, tmp_path)
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_the_shipped_sweeps_plan(script, laptop, study, books, tmp_path, capsys):
     sweep = runpy.run_path(str(script))["sweep"]
-    if sweep.study == Path("data/lpp/study.yaml"):  # the paper's
-        assert (sweep.designs[0].context_sentences, len(sweep.alphas)) == (20, 10)
+    if script.stem not in ("lebel", "sentences", "word_locked"):  # which are not the paper's
+        assert sweep.erp or (sweep.designs[0].context_sentences, len(sweep.alphas)) == (20, 10)
     local = [model for model in sweep.models if not isinstance(model, str) or "/" not in model]
     inputs = {"study": study, "books": books, "wikipedia": books}
     inputs["trials"] = sweep.erp and simulate_trials(tmp_path / "trials.csv", 2, 4)
