@@ -249,3 +249,10 @@ def test_grids_are_named_by_their_axes():
 def test_mistakes_in_a_script_are_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_study_with_only_an_ngram_model_is_scored(study, books, tmp_path):
+    sweep = Sweep(study=study, corpus=Corpus(books=books), models=["ngram:2"])
+    (result,) = api.run(sweep, tmp_path / "out")
+    assert result.model == "ngram:2"
+    assert result.brain_score > 0.05  # summed surprisal follows the planted word rate

@@ -159,6 +159,8 @@ def _check_designs(
     if study.tr is None:
         _check_without_scans(sweep, study, published)
     widths = {t.size.n_features for t in sweep.trainings} | {e.source.n_features for e in published}
+    if sweep.ngrams:
+        widths.add(1)  # an n-gram model's only feature is its surprisal
     n_nuisance, budgets = sweep.controls.gain * count_nuisance(study), []
     most_gb = runtime.capacity().node_memory / 1e9 if runtime.attached else None
     for design, splits in product(
