@@ -118,11 +118,13 @@ def fitted():
 
 
 @pytest.mark.slow
-def test_the_posterior_equals_the_row_by_row_models(fitted):
-    data, ours = fitted[0], fitted[1].trace.posterior
+def test_the_posterior_equals_the_row_by_row_models():
+    """The long tail of a scale needs this many draws for its quantiles to settle."""
+    data = small_design((6, 14, 3), "items")
+    ours = sample(data, draws=5000).trace.posterior
     compiled = nutpie.compile_pymc_model(row_by_row_model(data))
     theirs = nutpie.sample(
-        compiled, chains=4, seed=0, target_accept=0.95, progress_bar=False
+        compiled, chains=4, draws=5000, seed=0, target_accept=0.95, progress_bar=False
     ).posterior
     pairs = [(ours[name], theirs[name]) for name in ("sigma", "intercept", "slope", "item_sd")]
     pairs.append((ours.covariate_slope[:, :, 0], theirs["b"]))

@@ -95,7 +95,7 @@ def test_sigkill_at_seeded_moments(launch, calm, tmp_path, seed):
     early = rng.choice(
         ["store/subject/*", "store/gram/*", "store/documents/*", "store/checkpoint/*"]
     )
-    late = rng.choice(["scores.parquet", ".mlflow.db", "mlflow.db", "artifacts/*"])
+    late = rng.choice(["scores.parquet", "tables/*", "report.html", "artifacts/*"])
     moments = [
         ("driver", early),
         ("task", None),

@@ -11,6 +11,7 @@ from builders import prepare_tokens_here, sentences, story_of
 
 from lmfmri.corpus.settings import Corpus
 from lmfmri.corpus.splits import held_out_texts, plan_corpus
+from lmfmri.errors import DamagedEntryError
 from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
 from lmfmri.models.surprisal import word_surprisal
@@ -227,6 +228,22 @@ def test_checkpoints_asked_for_later_belong_to_the_same_run(books, tmp_path):
     list(loop.train(stores[1], job, [9], "cpu"))
     list(loop.train(stores[1], job, [3, 9], "cpu"))
     assert [files(stores[0], job, s) == files(stores[1], job, s) for s in (3, 9)] == [True] * 2
+
+
+def test_a_damaged_history_loses_no_loss(books, tmp_path):
+    store = Store(tmp_path)
+    job = make_job(store, books, "lstm")
+    list(loop.train(store, job, [0, job.n_steps(store)], "cpu"))
+    whole = job.read_history(store)
+    (tmp_path / job.key / "history.json").write_text("{")
+    with pytest.raises(DamagedEntryError):
+        job.read_history(store)
+    np.testing.assert_equal(vars(job.read_history(store)), vars(whole))
+
+    (tmp_path / job.key / "history.spare.json").unlink()
+    store.remove(job.checkpoint_key(job.n_steps(store)))
+    list(loop.train(store, job, [0, job.n_steps(store)], "cpu"))
+    np.testing.assert_equal(vars(job.read_history(store)), vars(whole))
 
 
 def test_checkpoint_steps():

@@ -55,12 +55,18 @@ class Job:
     def checkpoint_key(self, step: int) -> str:
         return make_key("checkpoint", training=self.key, step=step)
 
+    @property
+    def _history_keys(self) -> tuple[str, str]:
+        """Two copies, since only training again could restore one that is damaged."""
+        return f"{self.key}/history.json", f"{self.key}/history.spare.json"
+
     def read_history(self, store: Store) -> History:
-        key = f"{self.key}/history.json"
-        return History(**store.read_json(key)) if store.has(key) else History()
+        key = next(filter(store.has, self._history_keys), None)
+        return History(**store.read_json(key)) if key else History()
 
     def write_history(self, store: Store, history: History) -> None:
-        store.write_json(f"{self.key}/history.json", vars(history))
+        for key in self._history_keys:
+            store.write_json(key, vars(history))
 
     def n_steps(self, store: Store) -> int:
         """Count the steps, once the tokens are stored."""

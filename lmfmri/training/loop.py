@@ -52,7 +52,7 @@ def train(
             losses.append(learner.advance(step - 1))
         healthy = not losses or math.isfinite(losses[-1])
         progress = None
-        if healthy and step in reports and (step > start or step in missing):
+        if healthy and step in reports and (step > start or step in missing or not step):
             key = job.checkpoint_key(step) if step in checkpoints else None
             train_loss = float(np.mean(losses)) if losses else math.nan
             progress, losses = Progress(step, n_steps, train_loss, learner.validate(), key), []
