@@ -1,12 +1,34 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: The bucket and the two roles that lmfmri's cluster.yaml names.
+Description: The bucket, the two roles and the security group that lmfmri's cluster.yaml names.
 
 Parameters:
   Bucket:
     Type: String
     Description: A name for a new bucket.
+  SshFrom:
+    Type: String
+    Description: Your own addresses, such as 203.0.113.7/32. No other can reach the cluster.
+    AllowedPattern: '(\d{1,3}\.){3}\d{1,3}/([89]|[12]\d|3[012])'
+
+Outputs:
+  SecurityGroup:
+    Value: {"Fn::GetAtt": [Nodes, GroupId]}
 
 Resources:
+  # The group that Ray would make itself opens SSH to every address.
+  Nodes:
+    Type: AWS::EC2::SecurityGroup
+    Properties:
+      GroupDescription: The nodes of lmfmri's cluster
+      SecurityGroupIngress: [{IpProtocol: tcp, FromPort: 22, ToPort: 22, CidrIp: {Ref: SshFrom}}]
+
+  AmongNodes:
+    Type: AWS::EC2::SecurityGroupIngress
+    Properties:
+      GroupId: {"Fn::GetAtt": [Nodes, GroupId]}
+      SourceSecurityGroupId: {"Fn::GetAtt": [Nodes, GroupId]}
+      IpProtocol: "-1"
+
   Results:
     Type: AWS::S3::Bucket
     DeletionPolicy: Retain

@@ -2,10 +2,12 @@
 
 # ---- Fill these in -------------------------------------------------------------------------------
 cluster_name: lmfmri
-max_workers: 8  # the most GPU machines that you will pay for at once
+max_workers: 8  # the most workers that you will pay for at once
 provider:
   region: us-east-1
   type: aws
+  # The stack's output SecurityGroup, which opens SSH to your addresses only.
+  security_group_ids: &group [YOUR-SECURITY-GROUP]
   cache_stopped_nodes: false  # terminate idle nodes, since stopped ones keep billing for disks
 initialization_commands:
   # The bucket that you gave to cluster-roles.yaml. Each sweep is stored under its name there.
@@ -24,6 +26,7 @@ available_node_types:
       InstanceType: m7i.xlarge
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       IamInstanceProfile: {Name: lmfmri-head}
+      SecurityGroupIds: *group
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
@@ -37,6 +40,19 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}  # delete this line for on-demand machines
       ImageId: *image
       IamInstanceProfile: {Name: lmfmri-worker}
+      SecurityGroupIds: *group
+      MetadataOptions: {HttpTokens: required}
+      BlockDeviceMappings: *disk
+  cpu:  # for GloVe, which would hold a GPU machine for hours
+    min_workers: 0
+    max_workers: 1
+    resources: {no_gpu: 100}
+    node_config:
+      InstanceType: c7i.8xlarge  # 32 CPUs, 64 GB
+      InstanceMarketOptions: {MarketType: spot}
+      ImageId: *image
+      IamInstanceProfile: {Name: lmfmri-worker}
+      SecurityGroupIds: *group
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings: *disk
 
@@ -75,11 +91,14 @@ worker_setup_commands:
   - cd ~/lmfmri && ~/venv/bin/pip install -q -c ~/installed.txt -e '.[cluster]'
 
 head_start_ray_commands:
-  - ray stop
+  # Ray is started anew only if it is down, or says that no job is running.
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076
-    --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    if pgrep -x gcs_server > /dev/null &&
+    ! ray list jobs --filter status=RUNNING 2>&1 | grep -q '^No resource';
+    then echo 'A sweep is running, so Ray is left as it is.';
+    else ray stop; ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --disable-usage-stats; fi
 worker_start_ray_commands:
   - ray stop
   - >-

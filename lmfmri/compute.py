@@ -1,12 +1,15 @@
 """The device, and the one matrix product that ridge, features and training all go through."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from lmfmri.arrays import AnyArray
 from lmfmri.errors import InputError
 
 # On x86 PyTorch sends float32 products to MKL, which runs at a third of oneDNN's speed on AMD.
@@ -23,6 +26,45 @@ def resolve_device(name: str = "auto") -> torch.device:
     if name.startswith("cuda") and not torch.cuda.is_available():
         raise InputError(f"Device {name!r} was asked for, but PyTorch finds no GPU.")
     return torch.device(name)
+
+
+def to_device(data: AnyArray | Tensor, device: torch.device) -> Tensor:
+    """Return the data as a tensor there. The copy overlaps the work that a GPU has queued."""
+    tensor = data if isinstance(data, Tensor) else torch.from_numpy(data)
+    if device.type == "cuda":
+        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return tensor.to(device, non_blocking=True)
+
+
+def spare_bytes(device: torch.device) -> int:
+    """Count the memory of a GPU that nothing uses."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def halving[T](work: Callable[[int], T], size: int) -> T:
+    """Return `work(size)`, with half the size each time that a GPU runs out of memory."""
+    while size > 1:
+        with suppress(torch.OutOfMemoryError):
+            return work(size)
+        size //= 2
+    return work(size)
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """A context in which float32 is not rounded to TF32 or bfloat16, whatever the caller allows."""
+    backends: Any = torch.backends
+    kinds = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
+    before = [kind.fp32_precision for kind in kinds]
+    try:
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        for kind, precision in zip(kinds, before, strict=True):
+            kind.fp32_precision = precision
 
 
 def has_bfloat16(*, gpu: bool) -> bool:

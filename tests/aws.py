@@ -1,5 +1,6 @@
 """A local AWS: moto's server, which can be told to refuse requests."""
 
+import io
 import logging
 import threading
 
@@ -31,6 +32,20 @@ class LocalAws:
         keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
         url = self.environment["AWS_ENDPOINT_URL"]
         return boto3.client(service, "us-east-1", endpoint_url=url, **keys)
+
+    def refuse_launches(self, code):
+        """Answer each request for an instance with this error of EC2's."""
+        moto = self._moto
+
+        def answer(request, start):
+            body = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            if b"Action=RunInstances" not in body:
+                return moto(request | {"wsgi.input": io.BytesIO(body)}, start)
+            start("400 Bad Request", [("Content-Type", "application/xml")])
+            error = f"<Error><Code>{code}</Code><Message>Refused: {code}</Message></Error>"
+            return [f"<Response><Errors>{error}</Errors></Response>".encode()]
+
+        self._moto = answer
 
     def close(self):
         self._server.shutdown()

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from devices import DEVICES
 from himalaya.kernel_ridge import KernelRidgeCV, solve_multiple_kernel_ridge_random_search
 from himalaya.scoring import correlation_score
 from oracles import brute_force_ridge, correlate
 from sklearn.base import clone
 from sklearn.model_selection import LeaveOneGroupOut
-from test_ridge import DEVICES, problem
+from test_ridge import problem
 
 from lmfmri.encoding import PAPER_ALPHAS, RunRidgeCV, banded_ridge, nested_ridge
 from lmfmri.encoding.alphas import BAND_RATIOS

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from devices import DEVICES
 from oracles import assert_matches_brute_force, correlate
 from sklearn.linear_model import Ridge
-from test_ridge import DEVICES
 
 from lmfmri.encoding import nested_ridge, sizing
 from lmfmri.encoding.choice import Pools

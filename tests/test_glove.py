@@ -10,6 +10,7 @@ from lmfmri.models.interface import Context
 from lmfmri.models.sources import resolve_model
 from lmfmri.models.vectors import read_vectors, write_vectors
 from lmfmri.store import Store
+from lmfmri.training import cooccurrence
 from lmfmri.training.cooccurrence import count_pairs, map_blocks
 from lmfmri.training.glove import GloveLearner
 from lmfmri.training.settings import Training
@@ -25,7 +26,10 @@ def counted(folder, documents, n_words, window):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_counts_equal_a_plain_loop(tmp_path, seed):
+@pytest.mark.parametrize("table_bytes", [2**27, 500])
+def test_counts_equal_a_plain_loop(tmp_path, monkeypatch, seed, table_bytes):
+    monkeypatch.setattr(cooccurrence, "_TABLE_BYTES", table_bytes)
+    monkeypatch.setattr(cooccurrence, "_MAX_GROUPS", 32)
     rng = np.random.default_rng(seed)
     n_words, window = int(rng.integers(5, 120)), int(rng.integers(1, 16))
     documents = [rng.integers(1, n_words, rng.integers(1, 200)).tolist() for _ in range(5)]

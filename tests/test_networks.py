@@ -1,5 +1,7 @@
 """Other people's architectures give a plain forward pass's features, or are refused by name."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -130,3 +132,24 @@ def test_centred_features_owe_nothing_to_later_words(tiny_gpt2):
 
     other = features([*TOKENS[:20], "quite", "different"])
     np.testing.assert_allclose(other[:20], features(TOKENS)[:20], atol=2e-5)
+
+
+def test_a_mixture_of_experts_is_sized_with_its_experts(tmp_path):
+    from lmfmri.models.sources import resolve_model
+    from lmfmri.store import Store
+
+    folder, found = make_tiny_model(tmp_path / "model", "gpt2"), []
+    for experts in ({}, {"num_experts": 64, "intermediate_size": 1024}):  # OLMoE has 7 billion
+        config = {"model_type": "olmoe", "hidden_size": 2048, "num_hidden_layers": 16}
+        (folder / "config.json").write_text(json.dumps(config | experts))
+        found.append(resolve_model(Store(tmp_path / "store"), str(folder)).precision)
+    assert found == ["float32", "bfloat16"]
+
+
+def test_a_large_vocabulary_is_read_in_smaller_batches(tiny_gpt2, monkeypatch):
+    model, texts, sizes = Transformer.load(tiny_gpt2), [" ".join(TOKENS)] * 5, []
+    whole = model.loss(texts).nats
+    monkeypatch.setattr("lmfmri.models.transformer._MOST_LOGITS", 12_000)
+    model.network.lm_head.register_forward_hook(lambda _, x, logits: sizes.append(logits.numel()))
+    assert model.loss(texts).nats == pytest.approx(whole, rel=1e-6)
+    assert max(sizes) <= 12_000 < sum(sizes)

@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 import pytest
-import torch
+from devices import DEVICES
 from oracles import assert_matches_brute_force
 from scipy import signal
 
@@ -12,11 +12,6 @@ from lmfmri.encoding import PAPER_ALPHAS, hrf_matrix, nested_ridge
 from lmfmri.encoding.operators import Operators
 from lmfmri.encoding.solver import Solver
 from lmfmri.errors import InputError
-
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 
 
 def problem(rng, n_scans=(30, 24, 35, 28), n_features=50, n_voxels=12, scale=1.0):

@@ -141,3 +141,17 @@ def test_a_stored_sweep_of_this_format_still_opens_and_resumes(tmp_path):
     assert result.brain_score == pytest.approx(0.3384104, abs=1e-6)
     assert computed() == before
     assert (tmp_path / "report.html").is_file()
+
+
+def test_two_tasks_that_borrow_one_folder_from_a_bucket_each_keep_it(aws, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("lmfmri.store.places._CHUNK_BYTES", 1000)
+    aws.client("s3").create_bucket(Bucket="borrowed")
+    store, data = Store("s3://borrowed/store"), bytes(range(251)) * 30
+    with store.publish("input/a") as draft:
+        (draft / "config.json").write_bytes(data)
+    with store.borrow("input/a") as first:
+        with store.borrow("input/a") as second:
+            assert (second / "config.json").read_bytes() == data
+        assert (first / "config.json").read_bytes() == data
+    assert not list(tmp_path.rglob("config.json"))

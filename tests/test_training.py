@@ -21,16 +21,22 @@ from lmfmri.training.job import Job, checkpoint_steps
 from lmfmri.training.neural import NeuralLearner
 from lmfmri.training.settings import Training
 
-FAMILIES = ["glove", "lstm", "gpt2", "bert"]
+FAMILIES = ["glove", "lstm", "gpt2", "bert", "fast lstm", "fast gpt2", "fast bert"]
 TOKENS = [token for sentence in sentences(6, seed=9) for token in sentence]
 
 
 def make_job(store, books, family, **settings):
+    *fast, family = family.split()
     tiny = {"width": 32, "vocabulary": 900, "context": 16, "batch_size": 32, "epochs": 2}
     tiny |= {"precision": "float32", "layers": 2, "corpus": "large"}
-    tiny |= {"learning_rate": 1e-2} if family in ("gpt2", "bert") else {}
+    tiny |= {"learning_rate": 1e-2} if family in ("gpt2", "bert", "hub") else {}
+    tiny |= {"recipe": "fast"} if fast else {}
+    if "start" in settings:
+        del tiny["width"], tiny["layers"], tiny["vocabulary"]
     corpus = plan_corpus(store, Corpus(books=books, evaluation_bytes=4000), [])
-    job = Job(Training(family=family, **tiny | settings), corpus)
+    training = Training(family=family, **tiny | settings)
+    job = Job(training.kind.resolve(training, store), corpus)
+    training.kind.prepare(job.settings, store)
     prepare_tokens_here(store, job.tokens)
     return job
 
@@ -49,7 +55,10 @@ def files(store, job, step):
 def trained(request, books, tmp_path_factory):
     store = Store(tmp_path_factory.mktemp(request.param))
     job = make_job(
-        store, books, request.param, epochs={"glove": 6, "lstm": 12}.get(request.param, 3)
+        store,
+        books,
+        request.param,
+        epochs={"glove": 6, "lstm": 12, "fast gpt2": 2, "fast lstm": 2}.get(request.param, 3),
     )
     n_steps = job.n_steps(store)
     list(loop.train(store, job, [0, n_steps], "cpu"))
@@ -92,7 +101,7 @@ def test_checkpoints_are_models_with_features_for_every_token(trained):
         np.testing.assert_allclose(shorter, np.array(layers)[:, :10], atol=1e-4)
 
 
-@pytest.mark.parametrize("trained", ["lstm", "gpt2"], indirect=True)
+@pytest.mark.parametrize("trained", ["lstm", "gpt2", "fast lstm", "fast gpt2"], indirect=True)
 def test_causal_models_beat_a_unigram_model_on_held_out_text(trained):
     store, job, n_steps = trained
     stream, tokenizer = job.tokens.stream(store), job.tokens.tokenizer(store)
@@ -192,7 +201,7 @@ def test_accumulation_and_mixed_precision_follow_the_plain_run(books, tmp_path, 
 
     def losses(**settings):
         learner = make_learner(store, make_job(store, books, family, dropout=0, **settings))
-        return [learner.advance(step) for step in range(4)]
+        return [float(learner.advance(step)) for step in range(4)]
 
     plain = losses()
     assert losses(accumulation=4) == pytest.approx(plain, rel=1e-4)

@@ -65,7 +65,12 @@ def test_early_stopping_ends_poor_trials_only_on_request(study, books, tmp_path)
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_the_shipped_sweeps_plan(script, laptop, study, books, tmp_path, capsys):
     sweep = runpy.run_path(str(script))["sweep"]
-    if script.stem not in ("lebel", "sentences", "word_locked"):  # which are not the paper's
+    if script.stem not in (
+        "lebel",
+        "sentences",
+        "word_locked",
+        "sizes",
+    ):  # which are not the paper's
         assert sweep.erp or (sweep.designs[0].context_sentences, len(sweep.alphas)) == (20, 10)
     local = [model for model in sweep.models if not isinstance(model, str) or "/" not in model]
     inputs = {"study": study, "books": books, "wikipedia": books}
@@ -74,6 +79,10 @@ def test_the_shipped_sweeps_plan(script, laptop, study, books, tmp_path, capsys)
     printed = capsys.readouterr().out
     millions = [float(n) for n in re.findall(r"to train +([\d.]+) M", printed)]
     assert len(millions) == len(sweep.trainings)
-    assert all(n < 3 if laptop else n > 40 for n in millions)
+    if script.stem == "sizes":
+        assert millions == sorted(set(millions))
+    else:
+        assert all(n < 3 if laptop else n > 40 for n in millions)
+    assert ("GPU-hours" in printed) == bool(millions)
     assert "Disk when finished" in printed
     assert not (tmp_path / "store/documents").exists()

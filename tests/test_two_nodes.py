@@ -1,4 +1,4 @@
-"""A real two-node cluster; see two_nodes.py."""
+"""Real clusters under Ray's autoscaler; see two_nodes.py and no_workers.py."""
 
 import json
 import os
@@ -10,6 +10,8 @@ from pathlib import Path
 import ordeal
 import pytest
 
+SPACES = ["unshare", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
+
 
 @pytest.mark.slow
 def test_ray_up_a_sweep_that_loses_its_worker_and_ray_down(tmp_path):
@@ -17,9 +19,8 @@ def test_ray_up_a_sweep_that_loses_its_worker_and_ray_down(tmp_path):
     if os.geteuid() or not all(map(shutil.which, tools)):
         pytest.skip(f"needs root, and {', '.join(tools)}")
     inputs = ordeal.write_inputs(tmp_path / "inputs", epochs=24)
-    spaces = ["unshare", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
     script = Path(__file__).with_name("two_nodes.py")
-    subprocess.run([*spaces, sys.executable, script, tmp_path], check=True, timeout=1200)
+    subprocess.run([*SPACES, sys.executable, script, tmp_path], check=True, timeout=1200)
 
     seen = json.loads((tmp_path / "seen.json").read_text())
     assert seen["kills"] == 2
@@ -27,3 +28,15 @@ def test_ray_up_a_sweep_that_loses_its_worker_and_ray_down(tmp_path):
     assert not (tmp_path / "worker/home/lmfmri/study").exists()
     ordeal.finish(ordeal.start(inputs, tmp_path / "calm"))
     ordeal.assert_undisturbed(tmp_path / "results/lab/ordeal", tmp_path / "calm")
+
+
+@pytest.mark.slow
+def test_a_sweep_whose_workers_are_refused_says_why_and_ends(tmp_path):
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("needs root, and ip")
+    command = [*SPACES, sys.executable, Path(__file__).with_name("no_workers.py"), tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    said = " ".join(done.stderr.split())
+    assert done.returncode == 1, said
+    assert "worker could not be started" in said
+    assert "MaxSpotInstanceCountExceeded" in said.partition("No worker has come")[2]

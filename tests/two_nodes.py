@@ -22,7 +22,7 @@ from aws import LocalAws
 ROOT, BIN = Path(__file__).parents[1], Path(sys.executable).parent
 LAPTOP, HOSTS = "10.77.0.1", {"head": "10.77.0.2", "worker": "10.77.0.3"}
 HOME = "/tmp/home"
-QUIET = {"RAY_UP_enable_autoscaler_v2": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+QUIET = {"RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
 
 
 def shell(command):
@@ -84,7 +84,8 @@ def local_config(folder):
     for key in ("setup_commands", "head_setup_commands", "worker_setup_commands"):
         config[key] = [command for command in config[key] if "pip install" not in command]
     for name, address in HOSTS.items():
-        config[f"{name}_start_ray_commands"][-1] += f" --num-cpus=1 --node-ip-address={address}"
+        commands, own = config[f"{name}_start_ray_commands"], f"--node-ip-address={address}"
+        commands[-1] = commands[-1].replace("ray start", f"ray start --num-cpus=1 {own}")
     (folder / "local.yaml").write_text(yaml.safe_dump(config))
 
 
@@ -112,6 +113,11 @@ def main(folder):
     shell("ray up -y local.yaml --no-config-cache --disable-usage-stats")
     shell(f"ray rsync-up local.yaml {folder}/inputs/ '~/lmfmri/'")
     on_head("cd lmfmri && lmfmri run ordeal.py > ~/log 2>&1; echo $? > ~/status", "--tmux")
+    ordeal.wait_for(lambda: ordeal.workers(hosts["head"], "ray::_call"))
+    (server,) = ordeal.workers(hosts["head"], "gcs_server")
+    again = subprocess.Popen(
+        ["ray", "up", "-y", "local.yaml", "--no-config-cache"], stdin=subprocess.DEVNULL
+    )
 
     # The autoscaler would restart a dead worker too, but only after most of this short sweep.
     join = (
@@ -143,6 +149,9 @@ def main(folder):
     print((folder / "head/home/log").read_text())
     assert status.read_text().strip() == "0"
     assert "0 missing, 0 running, 0 failed" in on_head("lmfmri status $LMFMRI_RESULTS/ordeal")
+    assert (again.wait(60), ordeal.workers(hosts["head"], "gcs_server")) == (0, [server])
+    shell("ray up -y local.yaml --no-config-cache")  # with no sweep, this does start Ray anew
+    assert ordeal.all_gone([server])
 
     shell("ray down -y local.yaml")
     assert ordeal.all_gone(ordeal.workers(hosts["head"], "raylet"))  # EC2 would end the worker

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import yaml
 from lmfmri.errors import InputError
 
 AUTOSCALER_CONFIG = Path("~/ray_bootstrap_config.yaml")  # `ray up` leaves it on the head
+NO_GPU = "no_gpu"  # a resource of the nodes that are meant for work without a GPU
 
 
 def allowed_cpus() -> int:
@@ -29,11 +30,12 @@ class Node:
     cpus: int
     gpus: int
     memory: float
+    is_for_cpu_work: bool = False
 
     @classmethod
     def of(cls, resources: Mapping[str, float]) -> Node:
         cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
-        return cls(cpus, gpus, resources.get("memory", math.inf))
+        return cls(cpus, gpus, resources.get("memory", math.inf), NO_GPU in resources)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Capacity:
         alive, planned = ([node for node in nodes if node.cpus] for nodes in (alive, planned))
         return cls(alive, max(alive, planned, key=lambda nodes: sum(n.cpus for n in nodes)))
 
+    def without_gpus(self) -> Capacity:
+        return Capacity(
+            *([replace(n, gpus=0) for n in each] for each in (self.alive, self.largest))
+        )
+
     @property
     def gpus(self) -> int:
         return sum(node.gpus for node in self.largest)
@@ -70,19 +77,23 @@ class Capacity:
             int(
                 min(
                     has / need + 1e-9
-                    for has, need in zip(vars(node).values(), (cpus, gpus, memory), strict=True)
+                    for has, need in zip(
+                        (node.cpus, node.gpus, node.memory), (cpus, gpus, memory), strict=True
+                    )
                     if need
                 )
             )
             for node in self.largest
         )
 
-    def check_trial_fits(self, cpus: int, gpus: float) -> None:
+    def check_trial_fits(self, cpus: int, gpus: float, n_workers: int = 1) -> None:
         if gpus and not self.gpus:
             raise InputError(f"A trial asks for {gpus:g} of a GPU, but there is none.")
         if not self.slots(cpus, gpus):
             most = max(node.cpus for node in self.largest if node.gpus or not gpus)
             raise InputError(f"A trial asks for {cpus} CPUs, but there are {most} on a node.")
+        if (room := self.slots(cpus, gpus)) < n_workers:
+            raise InputError(f"A trial asks for {n_workers} workers, but there is room for {room}.")
 
     def threads(self, n_tasks: int, gpus: float = 0) -> int:
         """Give a GPU task its GPU's share of a node; share the CPUs that exist among others."""

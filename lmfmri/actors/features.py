@@ -16,14 +16,16 @@ from lmfmri.store import Store
 from lmfmri.store.inputs import Inputs
 
 
-def extract(store: Store, extraction: Extraction, source: Source, inputs: Inputs) -> None:
+def extract(
+    store: Store, extraction: Extraction, source: Source, inputs: Inputs, device: str = "auto"
+) -> None:
     """Store those of `extraction.keys(source)` that are missing. `inputs` are the model's files."""
     if source.checkpoint:
         with store.borrow(source.checkpoint) as folder:
-            return _run_model(store, extraction, source, replace(source, path=folder).load())
+            return _run_model(store, extraction, source, replace(source, path=folder).load(device))
     with inputs.open(store) as moved:
         if source.reads_text:
-            with replace(source, path=source.path and moved(source.path)).open() as model:
+            with replace(source, path=source.path and moved(source.path)).open(device) as model:
                 return _run_model(store, extraction, source, model)
         timings = [run.story.timings for run in extraction.runs]
         runs = read_runs([moved(file) for file in source.files], timings)

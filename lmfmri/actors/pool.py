@@ -16,7 +16,7 @@ from lmfmri.scoring.scorer import Fitter
 from lmfmri.store import Store
 from lmfmri.terminal import progress
 
-_MAX_SHARDS_PER_CALL = 8
+_MOST_SHARDS = {"cpu": 8, "auto": 128}  # in a call, by device
 _RESIZE_SECONDS = 2.0
 _DRIVER_SECONDS = 10.0  # less work than this is done before actors would have started
 
@@ -25,13 +25,18 @@ class Scorer:
     """The actor. It keeps its last solver, and nothing that the store does not have."""
 
     def __init__(
-        self, store: Store, regression: Regression, memory_gb: float, threads: int | None = None
+        self,
+        store: Store,
+        regression: Regression,
+        memory_gb: float,
+        device: str = "cpu",
+        threads: int | None = None,
     ) -> None:
-        """Without `threads` it is no actor, but works on the CPUs of the driver."""
+        """Without `threads` it is no actor, but works in the driver."""
         if threads:
             use_threads(threads)
         self._store, self._regression = store, regression
-        self._resources = (memory_gb, "auto" if threads else "cpu")
+        self._resources = (memory_gb, device)
         self._fitter: Fitter | None = None
 
     def ready(self) -> None:
@@ -77,7 +82,7 @@ class Pool:
         self._open: dict[Problem, deque[Batch]] = {}
         self._calls: dict[Any, _Call] = {}
         self._n_left = 0  # shards that no actor has been given
-        self._n_useful = 0
+        self._n_useful = self._most_shards = 0
 
     def score(self) -> dict[Problem, str]:
         """Score every shard that is not stored, and return the failures."""
@@ -136,9 +141,11 @@ class Pool:
         wanted = min(self._actors or self._n_useful, working + self._n_left)
         memory = 0 if self._runtime.capacity().gpus else memory_gb * 1e9
         share = self._runtime.share(wanted, gpu=True, memory=memory)
+        device = "auto" if share.options["num_gpus"] else "cpu"
+        self._most_shards = _MOST_SHARDS[device]
         for _ in range(min(wanted, share.most) - len(self._calls)):
             kind: Any = ray.remote(Scorer).options(**share.options)
-            actor = kind.remote(self._store, self._regression, memory_gb, share.threads)
+            actor = kind.remote(self._store, self._regression, memory_gb, device, share.threads)
             self._calls[actor.ready.remote()] = _Call(actor)
 
     def _collect(
@@ -190,7 +197,7 @@ class Pool:
         if problem is None or problem not in self._open:
             problem = max(self._open, key=lambda each: len(self._open[each]))
         # Calls shrink towards the end, so that all actors finish together.
-        size = min(_MAX_SHARDS_PER_CALL, max(1, self._n_left // (2 * len(self._calls) + 2)))
+        size = min(self._most_shards, max(1, self._n_left // (2 * len(self._calls) + 2)))
         queue = self._open[problem]
         leading: Any = takewhile(lambda batch: isinstance(batch, Shard), queue)
         size = max(size, len(next(bundles(leading), [])))

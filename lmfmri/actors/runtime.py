@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Self
 
 from threadpoolctl import threadpool_limits
 
-from lmfmri.actors.capacity import Capacity, Node, autoscaler_config
+from lmfmri.actors.capacity import AUTOSCALER_CONFIG, Capacity, Node, autoscaler_config
 from lmfmri.actors.embedded import start_embedded
+from lmfmri.actors.watchman import Watchman
 from lmfmri.errors import DamagedEntryError, InputError, LmfmriError, describe_failure, root_cause
 from lmfmri.store import Store
 from lmfmri.terminal import progress
@@ -59,6 +60,7 @@ class Runtime:
 
     Attributes
     ----------
+    device : what work that can use a GPU is to run on.
     beside_trials : whether work must fit beside running trials, and so takes one thread a worker.
     stopping : ends the waiting of another thread, which then cancels its work.
     """
@@ -68,6 +70,8 @@ class Runtime:
         self._exit = ExitStack()
         self._started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self.attached = self._started or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+        self.device = "cpu" if gpus == 0 else "auto"
+        self._watchman = Watchman()
         self.beside_trials, self.stopping = False, threading.Event()
 
     def __enter__(self) -> Self:
@@ -87,7 +91,7 @@ class Runtime:
         capacity = Capacity.of(alive, autoscaler_config() if self.attached else None)
         if not capacity.largest:
             raise InputError("The Ray cluster has no CPUs for work, and no workers to add.")
-        return capacity
+        return capacity.without_gpus() if self.device == "cpu" else capacity
 
     def share(self, n_workers: int, *, gpu: bool, memory: float = 0) -> Share:
         """Share the cluster among up to that many workers, each with a `gpu` if there are any."""
@@ -101,12 +105,18 @@ class Runtime:
             cpus, most = (1, min(most, int(free))) if free >= 1 else (0, 1)
         return Share(threads, {"num_cpus": cpus, "num_gpus": gpus, "memory": int(memory)}, most)
 
+    def watch(self) -> None:
+        """Raise if the work has waited long for a worker, and the cluster has none."""
+        if self.attached and AUTOSCALER_CONFIG.expanduser().is_file():
+            self._watchman.check()
+
     def completed(self, references: Iterable[Any]) -> list[Any]:
         """Wait briefly for one call to end, and return all that have."""
         import ray
 
         if self.stopping.is_set():
             raise StoppedError
+        self.watch()
         waiting = list(references)
         ray.wait(waiting, timeout=_POLL_SECONDS, fetch_local=False)
         return ray.wait(waiting, num_returns=len(waiting), timeout=0, fetch_local=False)[0]
@@ -160,9 +170,11 @@ class Runtime:
         failures = self.tasks(title, store, calls, **needs)
         return {key: describe_failure(error) for key, error in failures.items()}
 
-    def require(self, title: str, store: Store, calls: Mapping[str, Callable[[], object]]) -> None:
+    def require(
+        self, title: str, store: Store, calls: Mapping[str, Callable[[], object]], **needs: Any
+    ) -> None:
         """Run tasks that the sweep cannot do without."""
-        if errors := list(self.tasks(title, store, calls).values()):
+        if errors := list(self.tasks(title, store, calls, **needs).values()):
             kind = InputError if isinstance(errors[0], InputError) else LmfmriError
             raise kind(describe_failure(errors[0]))
 

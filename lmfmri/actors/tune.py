@@ -1,15 +1,15 @@
 """Training on Ray Tune. Trials resume from the store, so Tune's own files are thrown away."""
 
 import logging
-import math
 import uuid
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 from ray import tune
 
 from lmfmri.actors import overrides
+from lmfmri.actors.allocation import Allocation, allocate
 from lmfmri.actors.resources import Resources
 from lmfmri.actors.runtime import RETRIES, Runtime, use_threads
 from lmfmri.actors.stopping import GroupedAsha
@@ -25,6 +25,7 @@ from lmfmri.training.loop import train
 type Work = dict[str, tuple[Job, list[int]]]  # by training key: the job, and its checkpoint steps
 
 _TUNE_FILES = f"{DRAFTS}/tune"
+_WAITING_BYTES = 2**20
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output cannot be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -39,77 +40,82 @@ def run_trials(
     work: Work,
     resources: Resources,
     emit: Listener,
-    *,
-    early_stopping: bool,
+    stoppable: Sequence[Job],
 ) -> dict[str, str]:
-    """Train until every listed checkpoint is stored, and return the failures by training key."""
+    """Train until every listed checkpoint is stored, and return the failures by training key.
+
+    `stoppable` are the jobs, finished or not, among which early stopping chooses.
+    """
     jobs, capacity = {key: job for key, (job, _) in work.items()}, runtime.capacity()
+    sizes = {key: (job.settings, job.tokens.n_tokens(store)) for key, job in jobs.items()}
     capacity.check_trial_fits(resources.trial_cpus or 1, resources.trial_gpus or 0)
-    gpus = float(capacity.gpus > 0) if resources.trial_gpus is None else resources.trial_gpus
-    cpus = resources.trial_cpus or capacity.threads(len(work), gpus)
-    memory = capacity.node_memory
+    allocations = allocate(sizes, resources, capacity)
+    for n_workers, each in allocations.values():
+        capacity.check_trial_fits(int(each["CPU"]), each.get("GPU", 0), n_workers)
 
     def needs(config: dict[str, Any]) -> Any:
-        settings = jobs[config["key"]].settings
-        if gpus and settings.kind.uses_gpu:
-            return {"cpu": cpus, "gpu": gpus}
-        # In whole gigabytes, since Tune reuses a process only for a trial that asks for the same.
-        return {
-            "cpu": cpus,
-            "memory": min(math.ceil(settings.size.memory_bytes / 1e9) * 10**9, memory),
-        }
+        n_workers, each = allocations[config["key"]]
+        # Ray Train asks for a team's resources, and its trial only waits.
+        return tune.PlacementGroupFactory([each if n_workers == 1 else {"memory": _WAITING_BYTES}])
 
-    trial = tune.with_parameters(_trial, store=store, work=work, threads=cpus, gpu=gpus > 0)
-    scheduler = GroupedAsha(jobs) if early_stopping else None
+    trial = tune.with_parameters(_trial, store=store, work=work, allocations=allocations)
+    scheduler = GroupedAsha(store, stoppable) if stoppable else None
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    # Every node must reach Tune's own files.
-    place = store.place
-    root, filesystem = (
-        (place.prefix, place.filesystem) if isinstance(place, Bucket) else (place.address, None)
-    )
     with (
         progress(f"Training {len(work)} models", 100 * len(work)) as advance,
         overrides.environment(_ENVIRONMENT),
     ):
         results: Any = tune.Tuner(
             tune.with_resources(trial, needs),
-            param_space={"key": tune.grid_search(list(work))},
+            param_space={"key": tune.grid_search(list(allocations))},
             tune_config=tune.TuneConfig(reuse_actors=True, scheduler=scheduler),
             run_config=tune.RunConfig(
                 name=uuid.uuid4().hex[:8],
-                storage_path=f"{root}/{_TUNE_FILES}",
-                storage_filesystem=filesystem,
                 verbose=0,
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
-                callbacks=[_Relay(jobs, emit, advance)],
+                callbacks=[_Relay(jobs, emit, advance, runtime.watch)],
+                **_storage(store),
             ),
         ).fit()
         ended = list(results)
-    place.clear(_TUNE_FILES)
+    store.place.clear(_TUNE_FILES)
 
     failures = {r.config["key"]: describe_failure(r.error) for r in ended if r.error}
     for result in ended:
-        job, checkpoints = work[result.config["key"]]
-        outcome, history = result.metrics or {}, job.read_history(store)
+        outcome = result.metrics or {}
         if "damaged" in outcome:
             raise DamagedEntryError(outcome["damaged"])
         if "failure" in outcome:
-            failures[job.key] = outcome["failure"]
-        finished = store.has(job.checkpoint_key(max(checkpoints)))
-        if not (finished or job.key in failures or history.diverged_at is not None):
-            job.write_history(store, replace(history, stopped_at=outcome["step"]))
+            failures[result.config["key"]] = outcome["failure"]
     return failures
 
 
-def _trial(config: dict[str, Any], store: Store, work: Work, threads: int, gpu: bool) -> None:
+def _storage(store: Store) -> dict[str, Any]:
+    """Return a place for Ray's own files, which every node must reach."""
+    if isinstance(place := store.place, Bucket):
+        path = f"{place.prefix}/{_TUNE_FILES}"
+        return {"storage_path": path, "storage_filesystem": place.filesystem}
+    return {"storage_path": f"{place.address}/{_TUNE_FILES}"}
+
+
+def _trial(
+    config: dict[str, Any], store: Store, work: Work, allocations: dict[str, Allocation]
+) -> None:
     """Train one model. Errors are reported, so that Tune retries only a process that has died."""
-    use_threads(threads)
-    job, checkpoints = work[config["key"]]
+    (job, checkpoints), (n_workers, needs) = work[config["key"]], allocations[config["key"]]
+    use_threads(threads := int(needs["CPU"]))
     try:
         store.require_reachable()
-        for report in train(store, job, checkpoints, "auto" if gpu else "cpu", threads):
-            percent, history = 100 * report.step / report.n_steps, job.read_history(store)
-            tune.report({"percent": percent, "history": vars(history), **vars(report)})
+        if n_workers == 1:
+            reports = train(store, job, checkpoints, "auto" if "GPU" in needs else "cpu", threads)
+        else:
+            from lmfmri.actors.team import train_together
+
+            reports = train_together(store, job, checkpoints, n_workers, needs, _storage(store))
+        with closing(reports):
+            for report in reports:
+                percent, history = 100 * report.step / report.n_steps, job.read_history(store)
+                tune.report({"percent": percent, "history": vars(history), **vars(report)})
         if (step := job.read_history(store).diverged_at) is not None:
             tune.report({"failure": describe_divergence(step)})
     except DamagedEntryError as error:
@@ -122,14 +128,21 @@ class _Relay(tune.Callback):
     """Turns Tune's callbacks into the sweep's events."""
 
     def __init__(
-        self, jobs: dict[str, Job], emit: Listener, advance: Callable[[float], None]
+        self,
+        jobs: dict[str, Job],
+        emit: Listener,
+        advance: Callable[[float], None],
+        watch: Callable[[], None],
     ) -> None:
-        self._jobs, self._emit, self._advance = jobs, emit, advance
+        self._jobs, self._emit, self._advance, self._watch = jobs, emit, advance, watch
         self._shown: dict[str, float] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Tune pickles its callbacks, but this one belongs to this process."""
         return tune.Callback, ()
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        self._watch()
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._emit(Started(self._name(trial)))

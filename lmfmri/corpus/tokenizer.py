@@ -14,7 +14,7 @@ from tokenizers import (
     trainers,
 )
 
-type TokenizerKind = Literal["bpe", "wordpiece", "word"]
+type TokenizerKind = Literal["bpe", "wordpiece", "word", "published"]
 
 END_OF_TEXT, UNKNOWN = "<|endoftext|>", "<unk>"
 BERT_TOKENS = {name: f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -16,21 +16,32 @@ from lmfmri.corpus.tokenizer import SEPARATOR, TokenizerKind, train_tokenizer
 from lmfmri.store import Store, make_key
 
 SHARD_BYTES = 16 * 2**20  # stored shards are known by their number alone, so this must not change
+PLAIN_TOKENIZER = "plain-tokenizer.json"  # in a published one's folder; it neither cuts nor pads
 _TOKENIZER_SAMPLE_BYTES = 256 * 2**20
 _PIECE = re.compile(r".{1,8000}\S{0,1000}", re.DOTALL)
 
 
+class Published(NamedTuple):
+    """A published tokenizer: the key of its folder, and the id that it puts between documents."""
+
+    key: str
+    separator: int
+
+
 @dataclass(frozen=True)
 class TokenSet:
-    """One training set under one tokenizer, which is trained on that set alone."""
+    """One training set under one tokenizer, which is trained on that set alone or `published`."""
 
     corpus: CorpusPlan
     name: str
     kind: TokenizerKind
     vocabulary: int
+    published: Published | None = None
 
     @property
     def tokenizer_key(self) -> str:
+        if self.published:
+            return make_key("tokenizer", corpus=self.corpus.key, set=self.name, of=self.published)
         return make_key(
             "tokenizer", corpus=self.corpus.key, set=self.name, kind=self.kind, size=self.vocabulary
         )
@@ -66,7 +77,11 @@ class TokenSet:
 
     def validation(self, store: Store) -> TokenStream:
         texts = held_out_texts(store, self.corpus.key, "validation")
-        return TokenStream([np.concatenate(list(encode(self.tokenizer(store), self.kind, texts)))])
+        return TokenStream([np.concatenate(list(self.encode(store, texts)))])
+
+    def encode(self, store: Store, texts: Iterable[str]) -> Iterator[AnyArray]:
+        separator = self.published.separator if self.published else None
+        return encode(self.tokenizer(store), self.kind, texts, separator)
 
 
 class TokenStream:
@@ -96,7 +111,10 @@ def prepare_tokenizer(store: Store, tokens: TokenSet) -> None:
         for text in read_passages(store, tokens.corpus.part_keys, sample):
             yield from cut_pieces(text)
 
-    tokenizer = train_tokenizer(tokens.kind, tokens.vocabulary, texts)
+    if tokens.published:
+        tokenizer = Tokenizer.from_file(str(store.path(tokens.published.key, PLAIN_TOKENIZER)))
+    else:
+        tokenizer = train_tokenizer(tokens.kind, tokens.vocabulary, texts)
     with store.publish(tokens.tokenizer_key) as draft:
         tokenizer.save(str(draft / "tokenizer.json"))
 
@@ -104,14 +122,17 @@ def prepare_tokenizer(store: Store, tokens: TokenSet) -> None:
 def prepare_shard(store: Store, tokens: TokenSet, key: str, rows: Rows) -> None:
     texts = read_passages(store, tokens.corpus.part_keys, rows)
     with store.publish(key) as draft, (draft / "ids").open("wb") as out:
-        out.writelines(ids.data for ids in encode(tokens.tokenizer(store), tokens.kind, texts))
+        out.writelines(ids.data for ids in tokens.encode(store, texts))
 
 
-def encode(tokenizer: Tokenizer, kind: TokenizerKind, texts: Iterable[str]) -> Iterator[AnyArray]:
+def encode(
+    tokenizer: Tokenizer, kind: TokenizerKind, texts: Iterable[str], separator: int | None = None
+) -> Iterator[AnyArray]:
     """Yield the ids of the texts a piece at a time, each text after a separator."""
     dtype = _id_type(tokenizer)
+    separator = tokenizer.token_to_id(SEPARATOR[kind]) if separator is None else separator
     for text in texts:
-        yield np.array([tokenizer.token_to_id(SEPARATOR[kind])], dtype)
+        yield np.array([separator], dtype)
         pieces = cut_pieces(text)
         while batch := list(islice(pieces, 64)):
             for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False):

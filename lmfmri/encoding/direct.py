@@ -123,8 +123,8 @@ class DirectSolver(Tabulator):
             block = [fold[:, at] for fold in folds]
             table[..., at] = self._score(block, alphas, (n_fits, n_scores)).cpu().numpy()
 
-        most = BLOCK_BYTES // (self._bytes_per_voxel * self._dtype.itemsize)
-        self._in_blocks(work, table.shape[-1] if voxels is None else len(voxels), most)
+        n_voxels = table.shape[-1] if voxels is None else len(voxels)
+        self._in_blocks(work, n_voxels, self._bytes_per_voxel * self._dtype.itemsize, BLOCK_BYTES)
         return Fits(*(table if only is None else np.where(only, table, np.nan)))
 
     def _score(self, block: list[Tensor], alphas: list[float], shape: tuple[int, int]) -> Tensor:

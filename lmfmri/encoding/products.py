@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lmfmri.arrays import AnyArray, Array
-from lmfmri.compute import linear, packed
+from lmfmri.compute import linear, packed, to_device
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.operators import Candidate, Operators
 from lmfmri.encoding.update import Update
@@ -42,7 +42,7 @@ def standardise(
     """Return each run as centred (voxels, scans), and the `norm` of a `Block`."""
     y, extremes = [], []
     for response in responses:
-        run = response.to(device)
+        run = to_device(response, device)
         run = run - run[:1]  # leaves a constant voxel exactly zero
         run -= run.mean(dim=0)
         extremes.append(run.amax(dim=0) - run.amin(dim=0))

@@ -166,8 +166,8 @@ class Solver(Tabulator):
             if dtype not in self._readers:
                 self._readers[dtype] = Reader(self.operators, self._device, dtype)
             read = self._readers[dtype]
-            most = self.operators.block_room // read.bytes_per_voxel
-            self._in_blocks(partial(work, read, list(members)), n_voxels, most)
+            sizes = (n_voxels, read.bytes_per_voxel, self.operators.block_room)
+            self._in_blocks(partial(work, read, list(members)), *sizes)
 
 
 def _offer(held: Tensor, inner: Tensor, test: Tensor, alpha: float) -> None:

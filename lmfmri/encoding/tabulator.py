@@ -1,6 +1,5 @@
 """What both solvers share: the grid of alphas, and going on past its ends."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,13 +10,15 @@ import torch
 from numpy.typing import ArrayLike
 
 from lmfmri.arrays import Array, Mask
-from lmfmri.compute import on_each_core, resolve_device
+from lmfmri.compute import exact_float32, halving, on_each_core, resolve_device, spare_bytes
 from lmfmri.encoding.alphas import Criterion, beyond, check_alphas, responsive_r, slide
 from lmfmri.encoding.choice import Fits, Pools, first_best
 from lmfmri.encoding.operators import TooSmallError
 from lmfmri.encoding.products import CPU_BLOCK
 from lmfmri.encoding.scores import RidgeScores
 from lmfmri.errors import InputError
+
+_GPU_SHARE = 0.7  # of its spare memory, for a block of voxels
 
 
 class Tabulator(ABC):
@@ -94,11 +95,24 @@ class Tabulator(ABC):
         alpha = np.where(np.isnan(inner), np.nan, alphas[chosen])
         return RidgeScores(test, alpha, inner, self.alphas), table
 
-    def _in_blocks(self, work: Callable[[slice], None], n_voxels: int, most: int) -> None:
-        """Call `work` on spans of the voxels, with at `most` so many of them in hand at once."""
-        size, n_workers = max(1, most), 1
+    def _in_blocks(
+        self, work: Callable[[slice], None], n_voxels: int, voxel_bytes: int, room: int
+    ) -> None:
+        """Call `work` on spans of the voxels, which on a CPU hold at most `room` bytes at once.
+
+        A GPU takes as many as fit, since it launches as many kernels for a few voxels as for all.
+        """
+        n_workers = 1
         if self._device.type == "cpu":
-            n_workers = max(1, min(torch.get_num_threads(), size // (CPU_BLOCK // 4)))
-            size = min(size // n_workers, CPU_BLOCK)
-        spans = [slice(n * size, (n + 1) * size) for n in range(math.ceil(n_voxels / size))]
-        on_each_core(work, spans, n_workers)
+            most = room // voxel_bytes
+            n_workers = max(1, min(torch.get_num_threads(), most // (CPU_BLOCK // 4)))
+            size = min(most // n_workers, CPU_BLOCK)
+        else:
+            size = min(n_voxels, int(_GPU_SHARE * spare_bytes(self._device)) // voxel_bytes)
+
+        def in_spans(size: int) -> None:
+            spans = [slice(start, start + size) for start in range(0, n_voxels, size)]
+            on_each_core(work, spans, n_workers)
+
+        with exact_float32():
+            halving(in_spans, max(1, size))

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from lmfmri.arrays import Indices
-from lmfmri.compute import has_bfloat16, resolve_device
+from lmfmri.compute import exact_float32, has_bfloat16, resolve_device
 from lmfmri.data.stimulus.story import Story
 from lmfmri.models.checkpoint import read_description
 from lmfmri.models.interface import Context, Layer
@@ -80,6 +80,7 @@ class Lstm(WordLevel):
         self.network = network.to(self.device).eval()
 
     @torch.inference_mode()
+    @exact_float32()
     def layers(self, story: Story, context: Context) -> list[Layer]:
         ids, offsets = self.encode(story.text)
         pooling = pooling_matrix(story, offsets, context.pooling)
@@ -88,6 +89,7 @@ class Lstm(WordLevel):
 
     @cached_property
     @torch.inference_mode()
+    @exact_float32()
     def lead(self) -> list[int]:
         """A few words of the model's own choosing, ended where it most expects a full stop.
 
@@ -105,6 +107,7 @@ class Lstm(WordLevel):
         return [*ids[1 : 1 + length], *stop]
 
     @torch.inference_mode()
+    @exact_float32()
     def token_nats(self, sequences: Sequence[Indices]) -> list[NDArray[np.float64]]:
         found: dict[int, NDArray[np.float64]] = {}
         order = sorted(range(len(sequences)), key=lambda n: -len(sequences[n]))
@@ -126,7 +129,4 @@ class Lstm(WordLevel):
         """Yield the layers' outputs for (tokens, sequences), a few tokens at a time."""
         state = self.network.zero_state(ids.shape[1])
         for chunk in ids.to(self.device).split(_CHUNK_TOKENS // ids.shape[1]):
-            # cuDNN would otherwise round to TF32, and features would depend on the device.
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                outputs = self.network(chunk, state)
-            yield outputs
+            yield self.network(chunk, state)

@@ -4,15 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor
 from transformers.models.auto import modeling_auto
 
+from lmfmri.compute import exact_float32
 from lmfmri.errors import InputError
+from lmfmri.models.checkpoint import read_description
 from lmfmri.models.shortcuts import FastProducts
 
 _PROBE_TOKENS = 12
+_END_OF_TEXT = "<|endoftext|>"
 
 
 @dataclass(frozen=True)
@@ -36,16 +40,65 @@ def is_masked(config: Any) -> bool:
     return listed and not getattr(config, "is_decoder", False)
 
 
-def load_network(folder: Path, untrained_seed: int | None, precision: str) -> tuple[Any, bool]:
-    """Return the network, and whether it has the weights to predict tokens.
-
-    Of an encoder-decoder model, this is the encoder.
-    """
+def read_config(folder: Path) -> Any:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    loader, encoder_only = _choose_loader(config)
     config.use_cache = False
     if getattr(config, "activation_function", None) == "gelu_new":
         config.activation_function = "gelu_pytorch_tanh"  # the same function, in one kernel
+    return config
+
+
+def read_tokenizer(folder: Path) -> Any:
+    transformers.logging.set_verbosity_error()
+    # For some architectures, such as Qwen2, `AutoTokenizer` would replace a sweep's own rules.
+    is_own = read_description(folder).get("own_tokenizer")
+    loader: Any = transformers.PreTrainedTokenizerFast if is_own else transformers.AutoTokenizer
+    tokenizer = loader.from_pretrained(folder, trust_remote_code=False)
+    if not tokenizer.is_fast:
+        raise InputError(f"The tokenizer in {folder} gives no character offsets.")
+    return tokenizer
+
+
+def count_positions(network: Any) -> int | None:
+    """Return the most tokens that a network takes, if it has a limit. Tokenizers overstate it."""
+    config = network.config.get_text_config()
+    if (positions := getattr(config, "max_position_embeddings", None) or 0) <= 0:
+        return None
+    table = getattr(network.base_model, "embeddings", None)
+    reserved = getattr(getattr(table, "position_embeddings", None), "padding_idx", None)
+    # RoBERTa and its kin count positions from past the padding id.
+    return int(positions if reserved is None else positions - reserved - 1)
+
+
+def special_ids(tokenizer: Any, *, causal: bool) -> tuple[list[int], list[int]]:
+    """Return the ids that go before and after a window's text.
+
+    A causal model gets the id that began a document in its training, if there is one. A chat model
+    may call the marker of a turn its `bos_token`. So unless the tokenizer adds that itself, the
+    usual separator of documents is preferred.
+    """
+    sample = tokenizer("a", return_special_tokens_mask=True)
+    if not causal:
+        text = np.flatnonzero(np.array(sample["special_tokens_mask"]) == 0)
+        return sample["input_ids"][: text[0]], sample["input_ids"][text[-1] + 1 :]
+    if sample["input_ids"][:1] == [tokenizer.bos_token_id]:
+        return [tokenizer.bos_token_id], []
+    separator = tokenizer.get_added_vocab().get(_END_OF_TEXT)
+    ids = [separator, tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.cls_token_id]
+    return [each for each in ids if each is not None][:1], []
+
+
+def load_network(
+    folder: Path, untrained_seed: int | None, precision: str, config: Any = None
+) -> tuple[Any, bool]:
+    """Return the network, and whether it has the weights to predict tokens.
+
+    Of an encoder-decoder model, this is the encoder. `config` is by default the folder's.
+    """
+    config = config or read_config(folder)
+    loader, encoder_only = choose_loader(config)
     options = {"dtype": getattr(torch, precision), "trust_remote_code": False}
     missing: list[str] = []
     if untrained_seed is not None:
@@ -65,7 +118,7 @@ def load_network(folder: Path, untrained_seed: int | None, precision: str) -> tu
     return (body, False) if encoder_only else (network, not missing)
 
 
-def _choose_loader(config: Any) -> tuple[Any, bool]:
+def choose_loader(config: Any) -> tuple[Any, bool]:
     """Return the class that loads it, and whether only its encoder is used."""
     kind = config.model_type
     pairs = kind in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
@@ -80,6 +133,7 @@ def _choose_loader(config: Any) -> tuple[Any, bool]:
 
 
 @torch.inference_mode()
+@exact_float32()
 def probe(network: Any, n_ids: int, pad_id: int, positions: int | None) -> Behaviour:
     """Try the network, since no list says this rightly of all. Refuse one that cannot be read."""
     kind = network.config.model_type

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,6 +58,11 @@ class Source:
     def of_checkpoint(cls, key: str, family: str, *, trained: bool) -> Source:
         return cls(make_key("model", checkpoint=key), family, trained, checkpoint=key)
 
+    def with_random_weights(self, seed: int) -> Source:
+        """Return a checkpoint's architecture and tokenizer, with its weights drawn anew."""
+        key = make_key("model", checkpoint=self.checkpoint, seed=seed)
+        return replace(self, key=key, trained=False, untrained_seed=seed)
+
     @property
     def reads_text(self) -> bool:
         return self.family != FEATURES
@@ -90,9 +95,9 @@ class Source:
             raise InputError("Features from files are no language model, and read no new text.")
         return LOADERS.get(self.family, _load_transformer)(self, device)
 
-    def open(self) -> AbstractContextManager[Model]:
+    def open(self, device: str = "auto") -> AbstractContextManager[Model]:
         """Load it for a `with` block, after which a user's own object is as it was."""
-        return self.in_memory.open() if self.in_memory else nullcontext(self.load())
+        return self.in_memory.open() if self.in_memory else nullcontext(self.load(device))
 
 
 def _load_vectors(source: Any, device: str) -> Model:
@@ -176,7 +181,7 @@ def _find(
         times = [times_file(file) for file in runs if times_file(file).exists()]
         key = make_key("model", features=fingerprint(runs + times), timed=len(times))
         return Source(key, FEATURES, trained=True, files=(*runs, *times))
-    path = _locate(original, _DESCRIPTION + (_WEIGHTS if seed is None else []))
+    path = locate(original, _DESCRIPTION + (_WEIGHTS if seed is None else []))
 
     family, trained = _describe(name, path)
     if family == "ngram" and seed is not None:
@@ -196,7 +201,8 @@ def _find(
     width, depth = transformer_size(path)
     # The size decides, never the hardware, so that results do not depend on that.
     if precision == "auto" or not (path / "config.json").is_file():
-        precision = "bfloat16" if 12 * depth * width**2 > _MAX_FLOAT32_PARAMETERS else "float32"
+        n_parameters = 12 * depth * width**2 + depth * _count_in_experts(path, width)
+        precision = "bfloat16" if n_parameters > _MAX_FLOAT32_PARAMETERS else "float32"
     digest = fingerprint(weights) if weights else None
     key = make_key("model", files=[fingerprint(others), digest], seed=seed, precision=precision)
     return Source(
@@ -212,7 +218,7 @@ def _find(
     )
 
 
-def _locate(name: str, patterns: list[str]) -> Path:
+def locate(name: str, patterns: list[str]) -> Path:
     """Return a model's file or folder. A local folder's revisions are its subfolders."""
     folder, _, revision = name.rpartition("@")
     for path in (Path(name).expanduser(), Path(folder or name, revision).expanduser()):
@@ -225,18 +231,28 @@ def _locate(name: str, patterns: list[str]) -> Path:
 
 def transformer_size(path: Path) -> tuple[int, int]:
     """Return a transformer's width and depth, or zeros."""
+    return (
+        _configured(path, "hidden_size", "n_embd", "d_model", "dim", "emb_dim"),
+        _configured(
+            path, "encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers"
+        ),
+    )
+
+
+def _count_in_experts(path: Path, width: int) -> int:
+    """Count the weights of one layer's experts, in a mixture of experts."""
+    n_experts = _configured(path, "num_local_experts", "num_experts", "n_routed_experts")
+    inner = _configured(path, "moe_intermediate_size", "intermediate_size", "d_ff")
+    return 3 * n_experts * width * inner if n_experts > 1 else 0
+
+
+def _configured(path: Path, *names: str) -> int:
+    """Return the first of these numbers that a folder's config has, or zero."""
     if not (path / "config.json").is_file():
-        return 0, 0
+        return 0
     config = json.loads((path / "config.json").read_bytes())
     config = config.get("text_config") or config
-    width, depth = (
-        next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
-        for keys in (
-            ("hidden_size", "n_embd", "d_model", "dim", "emb_dim"),
-            ("encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers"),
-        )
-    )
-    return width, depth
+    return next((config[name] for name in names if isinstance(config.get(name), int)), 0)
 
 
 def _describe(name: str, path: Path) -> tuple[str, bool]:
@@ -246,7 +262,7 @@ def _describe(name: str, path: Path) -> tuple[str, bool]:
             raise InputError(f"Model {name} is a file. Give a folder, or word vectors as .txt.")
         return "glove", True
     if checkpoint := read_description(path):
-        return checkpoint["family"], checkpoint["step"] > 0
+        return checkpoint["family"], checkpoint["step"] > 0 or bool(checkpoint.get("continued"))
     try:
         config = json.loads((path / "config.json").read_bytes())
         family = config["model_type"]

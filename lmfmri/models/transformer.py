@@ -1,31 +1,52 @@
 """Hugging Face models: causal ones, masked ones, and the encoders of text-to-text ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, Self
 
 import numpy as np
 import torch
-import transformers
 from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lmfmri.arrays import Indices
-from lmfmri.compute import resolve_device
+from lmfmri.compute import exact_float32, halving, resolve_device
 from lmfmri.data.stimulus.story import Story
-from lmfmri.errors import InputError
 from lmfmri.models.interface import Context, Layer, Loss, Prediction
-from lmfmri.models.networks import is_masked, load_network, probe
+from lmfmri.models.networks import (
+    count_positions,
+    is_masked,
+    load_network,
+    probe,
+    read_tokenizer,
+    special_ids,
+)
 from lmfmri.models.positions import position_effect, reference_text, rotations
 from lmfmri.models.shortcuts import FastProducts, WantedOnly
 from lmfmri.models.windows import Window, batch_windows, count_marked, plan_windows, pooling_matrix
 
 _MAX_LOSS_WINDOW = 1024
-_END_OF_TEXT = "<|endoftext|>"
+_MOST_LOGITS = 2**28  # a gigabyte, in a batch of more than one window
 # A masked loss hides every seventh token in turn: about the 15% of training, and each one once.
 _MASK_PERIOD = 7
+
+
+def _reading[**P, T](
+    method: Callable[Concatenate[Transformer, P], T],
+) -> Callable[Concatenate[Transformer, P], T]:
+    """Run a method exactly and without gradients, in smaller batches if a GPU's memory runs out."""
+
+    def read(model: Transformer, /, *args: P.args, **options: P.kwargs) -> T:
+        def attempt(n_tokens: int) -> T:
+            model.batch_tokens = n_tokens
+            return method(model, *args, **options)
+
+        with torch.inference_mode(), exact_float32():
+            return halving(attempt, model.batch_tokens)
+
+    return read
 
 
 class Transformer:
@@ -35,10 +56,11 @@ class Transformer:
         self.network, self.tokenizer, self._has_head = network, tokenizer, has_head
         self.device = network.device
         self.batch_tokens = 2048 if self.device.type == "cpu" else 16384
+        self.positions = count_positions(network)
         self._pad_id = self.tokenizer.pad_token_id or 0
         self._behaviour = probe(self.network, len(self.tokenizer), self._pad_id, self.positions)
         self.causal = self._behaviour.causal
-        self._prefix, self._suffix = self._special_tokens()
+        self._prefix, self._suffix = special_ids(tokenizer, causal=self.causal)
         self._position_effects: dict[int, list[Layer]] = {}  # by the window's capacity
 
     @classmethod
@@ -50,11 +72,7 @@ class Transformer:
         precision: str = "float32",
     ) -> Self:
         """Read a model's folder. With `untrained_seed`, its weights are drawn anew."""
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not tokenizer.is_fast:
-            raise InputError(f"The tokenizer in {folder} gives no character offsets.")
+        tokenizer = read_tokenizer(folder)
         network, has_head = load_network(folder, untrained_seed, precision)
         return cls(network.to(resolve_device(device)).eval(), tokenizer, has_head=has_head)
 
@@ -65,7 +83,7 @@ class Transformer:
             return cls(network.get_encoder(), tokenizer, has_head=False)
         return cls(network, tokenizer, has_head=network.get_output_embeddings() is not None)
 
-    @torch.inference_mode()
+    @_reading
     def sample_states(self) -> list[float]:
         """Return the size of each layer's states on a few fixed tokens."""
         ids = self._encode(reference_text(1))[0][: self._capacity(16)]
@@ -74,7 +92,7 @@ class Transformer:
     def layers(self, story: Story, context: Context) -> list[Layer]:
         return self.layers_of_all([story], context)
 
-    @torch.inference_mode()
+    @_reading
     def layers_of_all(self, stories: Sequence[Story], context: Context) -> list[Layer]:
         """Return the layers of several stories end to end. No window holds two of them."""
         pieces, poolings, windows = [], [], list[Window]()
@@ -108,7 +126,7 @@ class Transformer:
         ids, offsets = self._encode(story.text)
         return count_marked(story, offsets, ids == self.tokenizer.unk_token_id)
 
-    @torch.inference_mode()
+    @_reading
     def loss(self, texts: Sequence[str]) -> Loss | None:
         can_mask = is_masked(self.network.config) and self.tokenizer.mask_token_id is not None
         can_predict = self._prefix if self.causal else can_mask
@@ -116,13 +134,13 @@ class Transformer:
             return None
         pieces = [self._encode(text)[0] for text in texts]
         ids, nats = np.concatenate(pieces), 0.0
-        for batch in self._batches(self._scoring_windows(pieces), self.batch_tokens):
+        for batch in self._scoring_batches(pieces, self.batch_tokens):
             inputs, attention, kept = self._pack(ids, batch)
             for logits, at in self._guesses(inputs, attention, kept):
                 nats += float(cross_entropy(logits, inputs[at], reduction="sum"))
         return Loss(nats, len(ids), sum(len(text.encode()) for text in texts), not self.causal)
 
-    @torch.inference_mode()
+    @_reading
     def predict(self, sentences: Sequence[str]) -> list[Prediction] | None:
         if not (self.causal and self._has_head and self._prefix):
             return None
@@ -131,7 +149,7 @@ class Transformer:
         pieces = [np.append(ids, self._prefix) for ids, _ in encoded]
         ids = np.concatenate(pieces)
         found = np.empty((3, len(ids)))
-        for batch in self._batches(self._scoring_windows(pieces), self.batch_tokens // 4):
+        for batch in self._scoring_batches(pieces, self.batch_tokens // 4):
             inputs, attention, kept = self._pack(ids, batch)
             ((logits, _),) = self._guesses(inputs, attention, kept)
             log_p = logits.log_softmax(dim=1)
@@ -198,7 +216,7 @@ class Transformer:
             classes[:, self.tokenizer.eos_token_id] = True
         return classes.to(self.device, torch.float32)
 
-    def _scoring_windows(self, pieces: list[Indices]) -> list[Window]:
+    def _scoring_batches(self, pieces: list[Indices], n_tokens: int) -> list[list[Window]]:
         """Cover texts that lie end to end, with no window across two of them."""
         capacity, windows, start = self._capacity(_MAX_LOSS_WINDOW), [], 0
         for size in map(len, pieces):
@@ -210,7 +228,8 @@ class Transformer:
                 spans = [Window(n, n, min(n + capacity, size)) for n in range(0, size, capacity)]
             windows += [Window(*(start + edge for edge in span)) for span in spans]
             start += size
-        return windows
+        n_ids = len(self.network.get_output_embeddings().weight)
+        return self._batches(windows, min(n_tokens, _MOST_LOGITS // n_ids))
 
     def _guesses(
         self, inputs: Tensor, attention: Tensor, kept: Tensor
@@ -253,41 +272,9 @@ class Transformer:
             kept[index, window.keep + shift : window.end + shift] = True
         return inputs.to(self.device), attention.to(self.device), kept.to(self.device)
 
-    @property
-    def positions(self) -> int | None:
-        """The most tokens that the network takes, if it has a limit. Tokenizers overstate it."""
-        config = self.network.config.get_text_config()
-        if (positions := getattr(config, "max_position_embeddings", None) or 0) <= 0:
-            return None
-        table = getattr(self.network.base_model, "embeddings", None)
-        reserved = getattr(getattr(table, "position_embeddings", None), "padding_idx", None)
-        # RoBERTa and its kin count positions from past the padding id.
-        return int(positions if reserved is None else positions - reserved - 1)
-
     def _capacity(self, limit: int) -> int:
         """Count the text tokens that fit in a window."""
         return min(self.positions or limit, limit) - len(self._prefix) - len(self._suffix)
-
-    def _special_tokens(self) -> tuple[list[int], list[int]]:
-        """Return the ids that go before and after a window's text."""
-        if self.causal:
-            return self._start_token(), []
-        sample = self.tokenizer("a", return_special_tokens_mask=True)
-        text = np.flatnonzero(np.array(sample["special_tokens_mask"]) == 0)
-        return sample["input_ids"][: text[0]], sample["input_ids"][text[-1] + 1 :]
-
-    def _start_token(self) -> list[int]:
-        """Return the id that began a document in training, if there is one.
-
-        A chat model may call the marker of a turn its `bos_token`. So unless the tokenizer adds
-        that itself, the usual separator of documents is preferred.
-        """
-        tokenizer = self.tokenizer
-        if tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]:
-            return [tokenizer.bos_token_id]
-        separator = tokenizer.get_added_vocab().get(_END_OF_TEXT)
-        ids = [separator, tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.cls_token_id]
-        return [each for each in ids if each is not None][:1]
 
     @cached_property
     def _n_attentions(self) -> int:

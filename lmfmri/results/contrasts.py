@@ -9,7 +9,7 @@ from lmfmri.results.records import Result
 from lmfmri.scoring.design import Design
 
 _FAMILY_PAIRS = [("lstm", "glove"), ("bert", "lstm"), ("bert", "gpt2"), ("gpt2", "lstm")]
-_SHARED = ("layers", "width", "corpus", "seed")
+_SHARED = ("layers", "width", "corpus", "seed", "recipe")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def find_contrasts(results: list[Result], asked: tuple[tuple[str, str], ...]) ->
     contrasts = [_difference("asked", a, b) for a, b in asked]
     contrasts += [_difference("training", each.model, twin_of(each)) for each in twins(results)]
 
-    own = [result for result in results if result.checkpoint and result.trained]
+    own = [r for r in results if r.checkpoint and r.trained and r.params.get("chosen", True)]
     for a, b in product(own, own):
         if (a.family, b.family) in _FAMILY_PAIRS and _alike(a, b, _SHARED):
             contrasts.append(_difference("families", a.model, b.model))
@@ -60,7 +60,7 @@ def find_contrasts(results: list[Result], asked: tuple[tuple[str, str], ...]) ->
         if (
             a.family == b.family
             and corpora == ("full", "wikipedia")
-            and _alike(a, b, ("layers", "width", "seed"))
+            and _alike(a, b, ("layers", "width", "seed", "recipe", "origin"))
         ):
             contrasts.append(_difference("corpus", a.model, b.model))
 
@@ -80,7 +80,9 @@ def comparable_group(results: Sequence[Result]) -> list[Result]:
 def _alike(a: Result, b: Result, keys: tuple[str, ...] = ()) -> bool:
     """Whether two models have the same design, and agree in those `keys` that both have."""
     shared = {*keys, *Design.model_fields} & a.params.keys() & b.params.keys()
-    return all(a.params[key] == b.params[key] for key in shared)
+    has_recipes = "recipe" in keys and "glove" not in (a.family, b.family)
+    same_recipe = not has_recipes or a.params.get("recipe") == b.params.get("recipe")
+    return same_recipe and all(a.params[key] == b.params[key] for key in shared)
 
 
 def _difference(kind: str, a: str, b: str) -> Contrast:

@@ -1,7 +1,8 @@
 """Scoring batches of voxels, from a stored design and stored subjects to stored results."""
 
-import math
-from functools import cached_property
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from lmfmri.scoring.problems import Batch, Problem, Refit, Regression, bundles
 from lmfmri.store import Store
 
 if TYPE_CHECKING:
-    from lmfmri.encoding.gain import GainSolver
+    from lmfmri.encoding.gain import Controlled, GainSolver
 
 
 class Fitter:
@@ -72,19 +73,43 @@ class Fitter:
         """Store each batch's result."""
         keys = dict(zip(batches, self.regression.keys(self.problem, batches), strict=True))
         shards = [batch for batch in batches if isinstance(batch, Shard)]
-        all_at_once = shards and self.solver.wants_batches
-        for bundle in bundles(shards, math.inf) if all_at_once else bundles(shards):
-            runs = zip(*map(self.responses, bundle), strict=True)
-            joined = [np.hstack(run) if run[1:] else run[0] for run in runs]
-            found = self.solver.score(joined, [shard.cost for shard in bundle])  # each is a pool
-            arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}
-            arrays |= {"inner": found.model.fold_inner, "end": found.model.fold_end}
-            for shard, stop in zip(bundle, np.cumsum([s.cost for s in bundle]), strict=True):
-                own = np.s_[:, stop - shard.cost : stop]
-                self._write(keys[shard], {n: a[own] for n, a in arrays.items() if a is not None})
+        wants_batches = shards and self.solver.wants_batches
+        groups = list(bundles(shards, self._batch_voxels) if wants_batches else bundles(shards))
+        # The next bundle is read, and the last one's results written, while this one is scored.
+        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+            reading, written = deque(reader.submit(self._read, b) for b in groups[:1]), []
+            for number, bundle in enumerate(groups, 1):
+                responses = reading.popleft().result()
+                reading.extend(reader.submit(self._read, b) for b in groups[number : number + 1])
+                found = self.solver.score(responses, [s.cost for s in bundle])  # each is a pool
+                written.append(writer.submit(self._write_shards, bundle, keys, found))
+        for each in written:
+            each.result()
         for batch in batches:
             if isinstance(batch, Refit):
                 self._write(keys[batch], batch.score(self))
+
+    @property
+    def _batch_voxels(self) -> int:
+        """Count those of a large bundle. Two are in hand at once, in half of the budget."""
+        return int(1e9 * self._memory_gb / (16 * sum(self.splits.stored_sizes())))
+
+    def _read(self, bundle: list[Shard]) -> list[Array]:
+        subjects = {shard.subject_key for shard in bundle}
+        self.store.place.map(partial(map_subject, self.store), subjects)  # fetches each once
+        runs = zip(*map(self.responses, bundle), strict=True)
+        return [np.hstack(run) if run[1:] else run[0] for run in runs]
+
+    def _write_shards(self, bundle: list[Shard], keys: dict[Batch, str], found: Controlled) -> None:
+        arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}
+        arrays |= {"inner": found.model.fold_inner, "end": found.model.fold_end}
+        stops = dict(zip(bundle, np.cumsum([shard.cost for shard in bundle]), strict=True))
+
+        def write(shard: Shard) -> None:
+            own = np.s_[:, stops[shard] - shard.cost : stops[shard]]
+            self._write(keys[shard], {n: a[own] for n, a in arrays.items() if a is not None})
+
+        self.store.place.map(write, bundle)
 
     def _read_design(self, key: str) -> tuple[list[Array], list[slice]]:
         runs, layers = read_design(self.store, key)

@@ -4,6 +4,7 @@ An entry is one file, which ends in its own checksum. For a folder, that file li
 files with theirs, and is written after them.
 """
 
+import copy
 import errno
 import hashlib
 import io
@@ -145,13 +146,17 @@ class Store:
 
     @contextmanager
     def borrow(self, key: str) -> Iterator[Path]:
-        """Yield a published folder that this node will not need again."""
-        folder = self.path(key)
-        try:
-            yield folder
-        finally:
-            if self.remote:
-                shutil.rmtree(folder, ignore_errors=True)
+        """Yield a published folder that this node will not need again.
+
+        From a bucket it is a copy of the caller's own, which no other task can delete.
+        """
+        if not self.remote:
+            yield self.path(key)
+            return
+        with self.draft() as scratch:
+            own = copy.copy(self)
+            own.place = Bucket(self.place.address, own_cache=scratch)
+            yield own.path(key)
 
     def fingerprint(self, files: Sequence[Path]) -> str:
         """Hash the content of input files, reading them again only if one has been touched."""

@@ -83,14 +83,14 @@ class Disk:
 class Bucket:
     """A prefix in S3. Files that must be mapped or opened by path are cached on each node."""
 
-    def __init__(self, address: str) -> None:
-        self.address = address.rstrip("/")
+    def __init__(self, address: str, own_cache: Path | None = None) -> None:
+        self.address, self._own_cache = address.rstrip("/"), own_cache
         self.prefix = self.address.removeprefix(S3)
 
     @property
     def local(self) -> Path:
         cache_home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        return cache_home / "lmfmri" / self.prefix
+        return self._own_cache or cache_home / "lmfmri" / self.prefix
 
     @property
     def filesystem(self) -> Any:
@@ -133,7 +133,14 @@ class Bucket:
                     self.filesystem.open_input_file(f"{self.prefix}/{name}") as source,
                     draft.open("wb") as target,
                 ):
-                    shutil.copyfileobj(source, target, _CHUNK_BYTES)
+
+                    def copy(start: int) -> None:  # one connection gives about 80 MB a second
+                        chunk = source.read_at(min(_CHUNK_BYTES, size - start), start)
+                        if os.pwrite(target.fileno(), chunk, start) < len(chunk):
+                            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+                    size = source.size()
+                    self.map(copy, range(0, size, _CHUNK_BYTES))
                 draft.replace(path)
             finally:
                 draft.unlink(missing_ok=True)

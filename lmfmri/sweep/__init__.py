@@ -1,6 +1,7 @@
 """All that a sweep script imports."""
 
 from lmfmri.actors.resources import Resources
+from lmfmri.actors.search import search
 from lmfmri.corpus.settings import Corpus
 from lmfmri.encoding.alphas import PAPER_ALPHAS
 from lmfmri.erp.settings import Erp
@@ -27,4 +28,5 @@ __all__ = [
     "Training",
     "design_grid",
     "grid",
+    "search",
 ]

@@ -27,15 +27,11 @@ def demo_sweep(out: str | Path) -> Sweep:
                 simulate_corpus(draft / _SIMULATED / "corpus")
                 simulate_trials(draft / _SIMULATED / "trials.csv")
                 simulate_study(draft / _SIMULATED)
-    size = {"layers": 1, "width": 64, "vocabulary": 1000, "dropout": 0.0, "batch_size": 16}
-    adam = size | {"learning_rate": 5e-3, "warmup": 0.05}
+    size = {"layers": 1, "width": 64, "vocabulary": 1000, "batch_size": 32, "context": 16}
     trainings = [
-        *grid(family="gpt2", epochs=3, context=32, **adam),
-        *grid(
-            family="bert", epochs=4, context=16, **adam | {"batch_size": 32, "learning_rate": 3e-3}
-        ),
-        *grid(family="lstm", epochs=2, context=16, **size),
-        *grid(family="glove", epochs=10, **size),
+        *grid(family=["gpt2", "lstm"], recipe="fast", epochs=1, **size),
+        *grid(family="bert", recipe="fast", epochs=2, **size),
+        *grid(family="glove", epochs=10, width=64, vocabulary=1000),
     ]
     return Sweep(
         name="demo on simulated data",

@@ -29,6 +29,7 @@ from lmfmri.sweep.models import (
     ngram_model,
     trained_model,
     untrained_model,
+    with_choices,
     with_corpus,
 )
 from lmfmri.sweep.plan import PRECISION, Plan, make_plan, read_inputs
@@ -48,7 +49,7 @@ def show_plan(sweep: Sweep, out: str | Path) -> Results:
     inputs, store = read_inputs(sweep), open_store(out)
     with Runtime(sweep.resources.cpus, sweep.resources.gpus) as runtime:
         plan = make_plan(sweep, store, runtime, *inputs)
-        print_plan(plan, runtime.capacity() if runtime.attached else None)
+        print_plan(plan, runtime)
     return Results(store)
 
 
@@ -167,6 +168,8 @@ class _Attempt:
             return []
         if plan.auto_precision and not store.has(PRECISION):
             store.write_json(PRECISION, plan.auto_precision)
+        for job in plan.jobs:
+            job.settings.kind.prepare(job.settings, store)
         prepare_tokens(
             runtime, store, [j.tokens for j in plan.jobs] + [n.tokens for n in plan.ngrams]
         )
@@ -189,14 +192,8 @@ class _Attempt:
             from lmfmri.actors.tune import run_trials
 
             with evaluation.beside_trials():
-                errors = run_trials(
-                    runtime,
-                    store,
-                    work,
-                    sweep.resources,
-                    self._emit,
-                    early_stopping=sweep.early_stopping,
-                )
+                stoppable = list(filter(plan.may_stop, plan.jobs))
+                errors = run_trials(runtime, store, work, sweep.resources, self._emit, stoppable)
 
         for job in plan.jobs:
             step = job.read_history(store).diverged_at
@@ -206,6 +203,9 @@ class _Attempt:
             models.append(model := trained_model(store, job, plan.steps(job)))
             if model.params["stopped_early"]:
                 note(f"{model.name} was stopped early, at step {model.step}.")
+        models = with_choices(store, models)
+        for model in [model for model in models if model.params.get("chosen")]:
+            note(f"{model.name} has the lowest validation loss of its search, and is chosen.")
         self._emit.fail(failures)
         models += [twin for twin in twins if store.has(twin.source.checkpoint or "")]
         evaluation.expect(models)

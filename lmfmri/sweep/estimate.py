@@ -2,10 +2,12 @@
 
 from collections import Counter
 
-from lmfmri.actors.capacity import Capacity, allowed_cpus
+from lmfmri.actors.capacity import allowed_cpus
+from lmfmri.actors.runtime import Runtime
 from lmfmri.corpus.settings import BOOK_BYTES, WIKIPEDIA_BYTES
 from lmfmri.data.subject import Shard, load_subject
 from lmfmri.models.sources import Source
+from lmfmri.sweep.hours import Hours, estimate_hours
 from lmfmri.sweep.models import ngram_model, trained_model
 from lmfmri.sweep.plan import Plan
 from lmfmri.terminal import print_table
@@ -15,25 +17,29 @@ _MAX_ROWS = 200
 _BYTES_PER_TOKEN = 4.3
 
 
-def print_plan(plan: Plan, cluster: Capacity | None) -> None:
+def print_plan(plan: Plan, runtime: Runtime) -> None:
     resources, rows, shards = plan.sweep.resources, [], _shards(plan)
+    states = {job.key: _job_state(plan, job, shards) for job in plan.jobs}
+    left = {job.key: _n_tokens(plan, job) for job in plan.jobs if "train" in states[job.key]}
+    hours = estimate_hours(plan, runtime, left) if left else Hours({}, 0, 0)
     for job in plan.jobs:
         settings, passes = job.settings, _n_tokens(plan, job) * job.settings.epochs
         sizes = [f"{settings.size.n_parameters / 1e6:,.1f} M", f"{passes / 1e6:,.1f} M"]
         rows.append(
             [
                 settings.name,
-                _job_state(plan, job, shards),
+                states[job.key],
                 *sizes,
                 f"{settings.size.memory_bytes / 1e9:.1f} GB",
+                _duration(hours.by_training[job.key]) if job.key in left else "",
             ]
         )
     for ngram in plan.ngrams:
         sources = [ngram_model(ngram).source]
         state = _model_state(plan, sources, shards) if plan.store.has(ngram.key) else "to count"
-        rows.append([ngram.settings.name, state, "", "", ""])
+        rows.append([ngram.settings.name, state, "", "", "", ""])
     rows += [
-        [model.name, _model_state(plan, list(model.sources.values()), shards), "", "", ""]
+        [model.name, _model_state(plan, list(model.sources.values()), shards), "", "", "", ""]
         for model in plan.published
     ]
 
@@ -47,25 +53,35 @@ def print_plan(plan: Plan, cluster: Capacity | None) -> None:
         )
     gpus = "every visible GPU" if resources.gpus is None else f"{resources.gpus} GPUs"
     cpus = resources.cpus or allowed_cpus()
-    if cluster:
+    if runtime.attached:
+        cluster = runtime.capacity()
         cpus, gpus = cluster.slots(1), f"{cluster.gpus} GPUs, with the cluster at its largest"
     share = "one GPU, if any" if resources.trial_gpus is None else f"{resources.trial_gpus:g} GPUs"
     disk = _disk(plan)
     lines += [
         f"Resources: {cpus} CPUs and {gpus}. A trial takes "
-        f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}; a scoring actor "
-        f"up to {plan.scoring.memory_gb if plan.scoring else 0:.2g} GB.",
+        f"{resources.trial_cpus or 'an equal share of the'} CPUs and {share}"
+        + (f"; a scoring actor up to {plan.scoring.memory_gb:.2g} GB." if plan.scoring else "."),
         f"Disk when finished: about {sum(disk.values()) / 1e9:,.2f} GB ("
         + ", ".join(f"{name} {size / 1e9:,.2f}" for name, size in disk.items())
         + ").",
     ]
+    if left:
+        lines.append(
+            f"Training from the start takes about {_duration(hours.clock)} and "
+            f"{hours.on_gpus:,.1f} GPU-hours, by a few timed steps."
+        )
     n_others = len(rows) - len(plan.jobs)
     title = f"Sweep {plan.sweep.name}: {len(plan.jobs)} trials, {n_others} other models"
-    headings = ["model", "state", "parameters", "tokens seen", "memory to train"]
+    headings = ["model", "state", "parameters", "tokens seen", "memory to train", "time"]
     if len(rows) > _MAX_ROWS:
         counts = ", ".join(f"{n:,} {state}" for state, n in Counter(r[1] for r in rows).items())
         lines.insert(0, f"The first {_MAX_ROWS} are listed. In all: {counts}.")
     print_table(title, headings, rows[:_MAX_ROWS], "\n".join(lines))
+
+
+def _duration(hours: float) -> str:
+    return f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.2g} min"
 
 
 def _is_tokenised(plan: Plan, job: Job) -> bool:

@@ -191,7 +191,7 @@ class Evaluation:
         staged = stage_all(store, {key: source.files for key, source in needed.items()})
         sizes = {key: _MODEL_MEMORY_FACTOR * each.n_bytes(store) for key, each in needed.items()}
         calls = {
-            key: partial(extract, store, extraction, needed[key], staged[key])
+            key: partial(extract, store, extraction, needed[key], staged[key], self._runtime.device)
             for key in sorted(needed, key=lambda key: -sizes[key])
         }
         errors = {}

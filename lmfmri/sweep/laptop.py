@@ -5,11 +5,11 @@ from typing import Any
 from lmfmri.corpus.settings import Corpus
 from lmfmri.sweep.settings import Sweep
 from lmfmri.terminal import note
+from lmfmri.training.families.family import LAPTOP_VOCABULARY
 from lmfmri.training.settings import Ngram, Training
 
 _SCALE = 0.002  # 8.8 MB of books, about 2 million tokens
 _EVALUATION_BYTES = 100_000
-_SIZE = {"width": 128, "vocabulary": 8000, "accumulation": 1}
 
 
 def at_laptop_size(sweep: Sweep) -> Sweep:
@@ -24,7 +24,7 @@ def at_laptop_size(sweep: Sweep) -> Sweep:
                 own |= {"batch_size", "accumulation"}
             kept |= {key for key in own & small.keys() if getattr(model, key) != small[key]}
             shrunk = {key: value for key, value in small.items() if key not in own}
-            models[index] = type(model)(**dict(model) | shrunk)
+            models[index] = type(model)(**model.model_dump(exclude_unset=True) | shrunk)
     if kept:
         note(f"--laptop leaves the sweep's own {', '.join(sorted(kept))}, as it is swept.")
     corpus = sweep.corpus and Corpus(
@@ -36,12 +36,15 @@ def at_laptop_size(sweep: Sweep) -> Sweep:
 
 def _small_settings(model: Training | Ngram) -> dict[str, Any]:
     if isinstance(model, Ngram):
-        return {"vocabulary": _SIZE["vocabulary"]}
-    return {**_SIZE, **model.kind.laptop}
+        return {"vocabulary": LAPTOP_VOCABULARY}
+    return dict(model.kind.at_laptop_size(model))
 
 
 def _family(model: Training | Ngram) -> str:
-    return "ngram" if isinstance(model, Ngram) else model.family
+    """Return what models must share for a difference between them to be an axis."""
+    if isinstance(model, Ngram):
+        return "ngram"
+    return f"{model.family} {model.recipe} {model.config} {model.start}"
 
 
 def _swept(models: list[Training | Ngram]) -> set[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """The models that a sweep lists, each with the checkpoints to score."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -158,15 +159,31 @@ def ngram_model(job: NgramJob) -> PlannedModel:
 
 
 def trained_model(store: Store, job: Job, steps: list[int]) -> PlannedModel:
-    params = job.settings.key_fields() | {"stopped_early": max(steps) < job.n_steps(store)}
+    params = job.settings.params() | {"stopped_early": max(steps) < job.n_steps(store)}
     sources = {step: _checkpoint(job, step) for step in steps}
     return PlannedModel(ModelId(job.settings.name), sources, params, job=job)
 
 
 def untrained_model(job: Job) -> PlannedModel:
-    return PlannedModel(
-        ModelId(job.settings.name).twin(), {0: _checkpoint(job, 0)}, job.settings.key_fields()
-    )
+    settings, source = job.settings, _checkpoint(job, 0)
+    if settings.start:  # its step 0 is the published model
+        source = source.with_random_weights(settings.seed)
+    return PlannedModel(ModelId(settings.name).twin(), {0: source}, settings.params())
+
+
+def with_choices(store: Store, models: list[PlannedModel]) -> list[PlannedModel]:
+    """Mark as `chosen` each search's finished training with the lowest last validation loss."""
+    ranks: dict[str, list[tuple[bool, float, str]]] = {}
+    for model in models:
+        if model.job and (search := model.job.settings.search):
+            losses = dict(model.job.read_history(store).curves["validation_loss"])
+            rank = (model.params["stopped_early"], losses.get(model.step, math.inf), model.name)
+            ranks.setdefault(search, []).append(rank)
+    chosen = {min(each)[-1] for each in ranks.values()}
+    return [
+        replace(m, params=m.params | {"chosen": m.name in chosen}) if "search" in m.params else m
+        for m in models
+    ]
 
 
 def with_corpus(store: Store, corpus: CorpusPlan, model: PlannedModel) -> PlannedModel:
@@ -182,4 +199,5 @@ def with_corpus(store: Store, corpus: CorpusPlan, model: PlannedModel) -> Planne
 
 
 def _checkpoint(job: Job, step: int) -> Source:
-    return Source.of_checkpoint(job.checkpoint_key(step), job.settings.family, trained=step > 0)
+    trained = step > 0 or job.settings.start is not None
+    return Source.of_checkpoint(job.checkpoint_key(step), job.settings.family, trained=trained)

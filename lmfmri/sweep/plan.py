@@ -34,6 +34,7 @@ from lmfmri.sweep.settings import Sweep
 from lmfmri.terminal import note
 from lmfmri.training.job import Job, checkpoint_steps, decision_steps
 from lmfmri.training.ngram import NgramJob
+from lmfmri.training.settings import Training
 
 PRECISION = "precision.json"
 
@@ -57,12 +58,15 @@ class Plan:
         """Return the steps to store and score, once the job's tokens are stored."""
         n_steps = job.n_steps(self.store)
         steps = set(checkpoint_steps(n_steps, self.sweep.checkpoints))
-        if not self.sweep.early_stopping:
+        if not self.may_stop(job):
             return sorted(steps)
         last = job.read_history(self.store).stopped_at
         if last is None or self.store.has(job.checkpoint_key(n_steps)):
             last = n_steps
         return sorted(step for step in steps | decision_steps(n_steps) if step <= last)
+
+    def may_stop(self, job: Job) -> bool:
+        return self.sweep.early_stopping or job.settings.search is not None
 
     def is_trained(self, job: Job) -> bool:
         return not self.store.missing(map(job.checkpoint_key, self.steps(job)))
@@ -101,6 +105,8 @@ def make_plan(
     sweep: Sweep, store: Store, runtime: Runtime, study: Study | None, trials: Trials | None
 ) -> Plan:
     _check_resources(sweep.resources, runtime)
+    resolved = [m.kind.resolve(m, store) if isinstance(m, Training) else m for m in sweep.models]
+    sweep = sweep.model_copy(update={"models": resolved})
     published, notes = published_models(store, sweep, study)
     if study:
         study = replace(study, notes=study.notes + notes)
@@ -204,10 +210,11 @@ def _read_voxel_mask(path: Path, study: Study) -> Mask:
 
 def _check_resources(resources: Resources, runtime: Runtime) -> None:
     """Refuse a trial that no node can hold. An embedded Ray's GPUs are known once it starts."""
-    gpus = 1 if resources.gpus is None else resources.gpus
+    n_workers = resources.trial_workers or 1
+    gpus = n_workers if resources.gpus is None else resources.gpus
     own = Capacity.of([Node(resources.cpus or allowed_cpus(), gpus, math.inf)])
     capacity = runtime.capacity() if runtime.attached else own
-    capacity.check_trial_fits(resources.trial_cpus or 1, resources.trial_gpus or 0)
+    capacity.check_trial_fits(resources.trial_cpus or 1, resources.trial_gpus or 0, n_workers)
 
 
 def _auto_precision(store: Store, resources: Resources, runtime: Runtime) -> str:

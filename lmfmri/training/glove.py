@@ -5,6 +5,7 @@ pair's count and `f(x) = min(1, x / 10)^0.75`. Blocks that share no word run sid
 result does not depend on the number of threads.
 """
 
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from lmfmri.corpus.tokenizer import END_OF_TEXT
 from lmfmri.corpus.tokens import TokenSet
 from lmfmri.models.vectors import VECTORS_FILE, write_vectors
 from lmfmri.store import Store
-from lmfmri.training.cooccurrence import count_pairs, map_blocks
+from lmfmri.training.cooccurrence import PAIR, count_pairs, map_blocks
 
 if TYPE_CHECKING:
     from lmfmri.training.settings import Training
@@ -27,6 +28,7 @@ type Blocks = list[list[AnyArray]]
 X_MAX, POWER = 10.0, 0.75
 _MAX_GRADIENT = 100.0
 _HOLD_OUT_ONE_IN = 200
+_TIMED_PAIRS, _TIMED_WORDS = 200_000, 1000  # a block's words stay in cache
 
 
 class GloveLearner:
@@ -88,6 +90,16 @@ class GloveLearner:
 
     def export(self, folder: Path) -> None:
         write_vectors(folder / VECTORS_FILE, self._words, self.weights.sum(axis=0))
+
+
+def seconds_per_pair(settings: Training) -> float:
+    """Time an epoch over made-up pairs, on one thread."""
+    pairs, n_words = np.ones(_TIMED_PAIRS, PAIR), min(settings.vocabulary, _TIMED_WORDS)
+    pairs["word"], pairs["context"] = np.random.default_rng(0).integers(
+        n_words, size=(2, len(pairs))
+    )
+    learner = GloveLearner(settings, [""] * n_words, [[pairs]], threads=1)
+    return min(timeit.repeat(lambda: learner.advance(0), number=1, repeat=2)) / len(pairs)
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})

@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lmfmri.compute import linear
 
 # (positions, vocabulary entries) in a tile of logits. A CPU's tile stays in its cache.
 _CPU_TILE = (1024, 2048)
 _GPU_TILE = (4096, 32768)
+_ALIGNED = 64  # tensor cores are several times slower on other widths
 
 
 def head_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
@@ -43,6 +45,10 @@ class _HeadLoss(torch.autograd.Function):
         columns = [slice(start, start + n_columns) for start in range(0, len(weight), n_columns)]
         tiles = [weight[at].to(dtype) for at in columns]
         biases = [None if bias is None else bias[at].to(dtype) for at in columns]
+        if n_spare := -len(tiles[-1]) % _ALIGNED:  # entries that are given no probability
+            last = tiles[-1].new_zeros(len(tiles[-1])) if biases[-1] is None else biases[-1]
+            biases[-1] = pad(last, (0, n_spare), value=torch.finfo(dtype).min)
+            tiles[-1] = pad(tiles[-1], (0, 0, 0, n_spare))
         total = weight.new_zeros(())
         if with_gradients:
             d_hidden = torch.zeros_like(hidden, dtype=weight.dtype)
@@ -81,10 +87,10 @@ class _HeadLoss(torch.autograd.Function):
             for n, (at, tile) in enumerate(zip(columns, tiles, strict=True)):
                 others, factor = exponentials[n], factors[:, n, None]
                 d_hidden[rows].addcmul_(linear(others, tile.T), factor)
-                change = linear(others.T, (x_exact * factor).to(dtype).T)
+                change = linear(others.T, (x_exact * factor).to(dtype).T)[: len(weight[at])]
                 d_weight[at] = change if start == 0 else d_weight[at].add_(change)
                 if bias is not None:
-                    d_bias[at] += (factor.T.to(dtype) @ others)[0]
+                    d_bias[at] += (factor.T.to(dtype) @ others)[0, : len(change)]
             d_hidden[rows].addcmul_(weight[wanted], miss)
             d_weight.index_add_(0, wanted, x_exact * miss)
             d_bias.index_add_(0, wanted, miss[:, 0])

@@ -41,7 +41,10 @@ class Job:
     @property
     def tokens(self) -> TokenSet:
         settings = self.settings
-        return TokenSet(self.corpus, settings.corpus, settings.kind.tokenizer, settings.vocabulary)
+        published = settings.origin.published if settings.origin else None
+        return TokenSet(
+            self.corpus, settings.corpus, settings.tokenizer, settings.vocabulary, published
+        )
 
     @cached_property
     def key(self) -> str:

@@ -14,7 +14,6 @@ from torch import Tensor
 from lmfmri.arrays import Indices
 from lmfmri.corpus.tokens import TokenStream
 from lmfmri.models.lstm import LstmNetwork
-from lmfmri.training.head import head_loss
 from lmfmri.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ _VALIDATION_STREAM_TOKENS = 1000
 class LstmRecipe(Recipe):
     """The LSTM's recipe, which carries each stream's state from batch to batch."""
 
+    row_axis = 1
     carried: Tensor
     best_loss: Tensor
     stalls: Tensor
@@ -35,9 +35,18 @@ class LstmRecipe(Recipe):
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
         super().__init__(settings, tokenizer)
         self.network = LstmNetwork(len(self.ids), settings.width, settings.layers, settings.dropout)
+        if settings.recipe == "fast":
+            self.network.head.weight = self.network.embedding.weight
         self.register_buffer("carried", self.network.zero_state(settings.batch_size))
         self.register_buffer("best_loss", torch.tensor(math.inf, dtype=torch.float64))
         self.register_buffer("stalls", torch.tensor(0))
+
+    @property
+    def vocabulary_layer(self) -> torch.nn.Linear:
+        return self.network.head
+
+    def carried_by_row(self) -> list[Tensor]:
+        return [self.carried.movedim(2, 0)]
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters())
@@ -71,10 +80,9 @@ class LstmRecipe(Recipe):
         return float(total) / (ids.shape[1] - 1)
 
     def export(self, folder: Path) -> None:
-        weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
+        weights = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
         save_file(weights, folder / "model.safetensors")
         self.tokenizer.save(str(folder / "tokenizer.json"))
 
     def _loss(self, ids: Tensor, state: Tensor) -> Tensor:
-        hidden, head = self.network(ids.T[:-1], state)[-1], self.network.head
-        return head_loss(hidden.flatten(0, 1), head.weight, head.bias, ids.T[1:].flatten())
+        return self.predict(self.network(ids.T[:-1], state)[-1], ids.T[1:])

@@ -2,18 +2,32 @@
 
 import math
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from lmfmri.corpus.settings import TrainingSet
+from lmfmri.corpus.tokenizer import TokenizerKind
 from lmfmri.errors import InputError
 from lmfmri.settings import Settings
 from lmfmri.training.families import FAMILIES
 from lmfmri.training.families.family import Family, Size
+from lmfmri.training.origin import Origin
 
 _HEAD_WIDTH = 64
 NGRAM = "ngram:"
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
 
 
 class Training(Settings):
@@ -41,6 +55,16 @@ class Training(Settings):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     clip: PositiveFloat = 1.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    recipe: Literal["paper", "fast"] = "paper"
+    """How it is trained. The fast recipe has defaults of its own."""
+    config: Annotated[str | None, Field(min_length=1), BeforeValidator(_as_text)] = None
+    """For the family "hub": the hub name or folder whose architecture is trained from scratch."""
+    start: Annotated[str | None, Field(min_length=1), BeforeValidator(_as_text)] = None
+    """For the family "hub": the hub name or folder whose weights are trained further."""
+    search: str | None = None
+    """The name of the search that drew it."""
+    origin: Origin | None = None
+    """What `config` or `start` was found to hold. A sweep fills this in."""
 
     @property
     def heads(self) -> int:
@@ -58,7 +82,16 @@ class Training(Settings):
     @property
     def tokens_per_sequence(self) -> int:
         """Count the tokens of text in a sequence."""
-        return self.context - self.kind.n_special
+        return self.context - (self.origin or self.kind).n_special
+
+    @property
+    def slice_size(self) -> int:
+        """Count the sequences that go through the model together."""
+        return self.batch_size // self.accumulation
+
+    @property
+    def tokenizer(self) -> TokenizerKind:
+        return (self.origin or self.kind).tokenizer
 
     def steps_per_epoch(self, n_tokens: int) -> int:
         return self.kind.steps_per_epoch(self, n_tokens)
@@ -85,7 +118,17 @@ class Training(Settings):
             "clip": self.clip,
             "precision": self.precision,
         }
+        if self.recipe != "paper":
+            fields["recipe"] = self.recipe
+        if self.origin:
+            fields |= {"origin": self.origin.key, "continued": self.start is not None}
         return _applicable(fields)
+
+    def params(self) -> dict[str, Any]:
+        """Return the settings as results show them."""
+        names = {"config": self.config, "start": self.start, "search": self.search}
+        names["architecture"] = self.origin.model_type if self.origin else None
+        return self.key_fields() | {key: name for key, name in names.items() if name}
 
     @model_validator(mode="before")
     @classmethod
@@ -95,7 +138,7 @@ class Training(Settings):
         family = values.get("family")
         if not isinstance(family, str) or family not in FAMILIES:
             raise ValueError(f"family must be one of {', '.join(FAMILIES)}; found {family!r}")
-        return {"name": family, **FAMILIES[family].defaults, **_applicable(values)}
+        return {"name": family, **FAMILIES[family].defaults_for(values), **_applicable(values)}
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -105,6 +148,7 @@ class Training(Settings):
             raise ValueError(
                 f"context must be at least {self.kind.least_context} for {self.family}"
             )
+        self.kind.check(self)
         return self
 
 
@@ -137,6 +181,12 @@ def _applicable(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in ignored}
 
 
+def _label(key: str, value: Any) -> str:
+    if key in ("config", "start"):
+        return Path(value).name
+    return str(value) if key in ("corpus", "precision", "recipe") else f"{key}{value}"
+
+
 def grid(**axes: Any) -> list[Training]:
     """Return a `Training` for each combination of the settings that are given as lists.
 
@@ -146,17 +196,14 @@ def grid(**axes: Any) -> list[Training]:
     lists = {k: list(v) for k, v in axes.items() if isinstance(v, list | tuple | range)}
     if empty := [key for key, values in lists.items() if not values]:
         raise InputError(f"grid: {empty[0]} is an empty list.")
-    trainings = {}
+    trainings: dict[str, Training] = {}
     for point in product(*lists.values()):
         values = _applicable(axes | dict(zip(lists, point, strict=True)))
-        labels = [
-            str(values[key]) if key in ("corpus", "precision") else f"{key}{values[key]}"
-            for key in lists
-            if key in values and key != "family"
-        ]
+        labels = [_label(key, values[key]) for key in lists if key in values and key != "family"]
         name = "-".join(
             [*([str(axes["name"])] if "name" in axes else []), str(values.get("family"))]
         )
         training = Training(**values | {"name": "-".join([name, *labels])})
-        trainings[training.name] = training
+        if trainings.setdefault(training.name, training) != training:
+            raise InputError(f"grid: two trainings would be named {training.name}.")
     return list(trainings.values())

@@ -1,5 +1,6 @@
 """The recipes of GPT-2 and BERT, on the networks of `transformers`."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,20 +13,42 @@ from torch import Tensor
 from lmfmri.arrays import Indices
 from lmfmri.corpus.tokenizer import BERT_TOKENS, END_OF_TEXT
 from lmfmri.corpus.tokens import TokenStream
-from lmfmri.training.head import head_loss
 from lmfmri.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from lmfmri.training.settings import Training
 
 _MASKED_SHARE = 0.15
+_FAST_MASKED_SHARE = 0.4  # in training only, so that both recipes are validated alike
 
 
-class _TransformerRecipe(Recipe):
-    """Shuffled sequences, packed without padding; AdamW with linear decay."""
+class TransformerRecipe(Recipe):
+    """Shuffled sequences, packed without padding; AdamW with linear decay.
+
+    Attributes
+    ----------
+    prefix, suffix : the ids around each sequence, as they are when the model is scored.
+    mask_id : what hides a token, in a masked model.
+    """
 
     network: Any
-    special_tokens: dict[str, str]
+
+    def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
+        super().__init__(settings, tokenizer)
+        self.prefix: Sequence[int]
+        self.suffix: Sequence[int] = []
+        if settings.tokenizer == "wordpiece":
+            self.special_tokens = {f"{name}_token": token for name, token in BERT_TOKENS.items()}
+            first, last, self.mask_id = (self.ids[BERT_TOKENS[n]] for n in ("cls", "sep", "mask"))
+            self.prefix, self.suffix = [first], [last]
+        elif settings.tokenizer == "bpe":
+            self.special_tokens = {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT}
+            self.prefix = [self.ids[END_OF_TEXT]]
+
+    @property
+    def vocabulary_layer(self) -> torch.nn.Linear:
+        layer: torch.nn.Linear = self.network.get_output_embeddings()
+        return layer
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.parameters(), weight_decay=0.01, fused=True)
@@ -41,7 +64,7 @@ class _TransformerRecipe(Recipe):
     def held_out_loss(self, stream: TokenStream, device: torch.device) -> float:
         length = min(self.settings.tokens_per_sequence, len(stream))
         ids = torch.from_numpy(stream.read(0, len(stream) // length * length)).view(-1, length)
-        batches = ids.to(device).split(self.settings.batch_size // self.settings.accumulation)
+        batches = ids.to(device).split(self.rows_at_once)
         return float(sum(self.loss(b, slice(None)) * len(b) for b in batches)) / len(ids)
 
     def export(self, folder: Path) -> None:
@@ -49,15 +72,40 @@ class _TransformerRecipe(Recipe):
 
         transformers.logging.disable_progress_bar()
         self.network.save_pretrained(folder)
+        self._wrapped_tokenizer().save_pretrained(folder)
+
+    def shifted(self, ids: Tensor) -> Tensor:
+        """Return a causal network's input, whose position n is to predict token n."""
+        return self._framed(ids)[:, :-1]
+
+    def mask(self, ids: Tensor, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a masked network's input, the (sequences, masks) positions hidden, and their ids.
+
+        A row gets the same masks however its slice of the batch is shared out.
+        """
+        settings = self.settings
+        share = _FAST_MASKED_SHARE if self.training and settings.recipe == "fast" else _MASKED_SHARE
+        n_rows = len(ids) if rows.start is None else settings.slice_size
+        draws = torch.rand(n_rows, ids.shape[1], device=ids.device)
+        draws = draws[(rows.start or 0) % n_rows :][: len(ids)]
+        at = len(self.prefix) + draws.topk(max(1, round(share * ids.shape[1])), dim=1).indices
+        inputs = self._framed(ids)
+        return inputs.scatter(1, at, self.mask_id), at, inputs.gather(1, at)
+
+    def _framed(self, ids: Tensor) -> Tensor:
+        before = [ids.new_full((len(ids), 1), each) for each in self.prefix]
+        after = [ids.new_full((len(ids), 1), each) for each in self.suffix]
+        return torch.hstack([*before, ids, *after])
+
+    def _wrapped_tokenizer(self) -> Any:
+        import transformers
+
         wrapper: Any = transformers.PreTrainedTokenizerFast
-        wrapper(
+        return wrapper(
             tokenizer_object=self.tokenizer,
             model_max_length=self.settings.context,
             **self.special_tokens,
-        ).save_pretrained(folder)
-
-    def _column(self, ids: Tensor, token: str) -> Tensor:
-        return ids.new_full((len(ids), 1), self.ids[token])
+        )
 
 
 @lru_cache(maxsize=1)
@@ -65,17 +113,13 @@ def _order(seed: int, epoch: int, n_sequences: int) -> Indices:
     return np.random.default_rng([seed, epoch]).permutation(n_sequences)
 
 
-class Gpt2Recipe(_TransformerRecipe):
-    """GPT-2's recipe.
-
-    Each sequence follows the start token, as each window does when the model is scored.
-    """
+class Gpt2Recipe(TransformerRecipe):
+    """GPT-2's recipe."""
 
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
         from transformers import GPT2Config, GPT2LMHeadModel
 
         super().__init__(settings, tokenizer)
-        self.special_tokens = {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT}
         config = GPT2Config(
             vocab_size=tokenizer.get_vocab_size(),
             n_positions=settings.context,
@@ -92,19 +136,17 @@ class Gpt2Recipe(_TransformerRecipe):
         self.network = GPT2LMHeadModel(config)
 
     def loss(self, ids: Tensor, rows: slice) -> Tensor:
-        inputs = torch.hstack([self._column(ids, END_OF_TEXT), ids[:, :-1]])
-        hidden = self.network.transformer(inputs, use_cache=False).last_hidden_state
-        return head_loss(hidden.flatten(0, 1), self.network.lm_head.weight, None, ids.flatten())
+        states = self.network.transformer(self.shifted(ids), use_cache=False)
+        return self.predict(states.last_hidden_state, ids)
 
 
-class BertRecipe(_TransformerRecipe):
-    """15% of each sequence becomes the mask token, and there is no next-sentence task."""
+class BertRecipe(TransformerRecipe):
+    """A share of each sequence becomes the mask token, and there is no next-sentence task."""
 
     def __init__(self, settings: Training, tokenizer: Tokenizer) -> None:
         from transformers import BertConfig, BertForMaskedLM
 
         super().__init__(settings, tokenizer)
-        self.special_tokens = {f"{name}_token": token for name, token in BERT_TOKENS.items()}
         sizes: dict[str, Any] = {
             "vocab_size": len(self.ids),
             "max_position_embeddings": settings.context,
@@ -121,16 +163,8 @@ class BertRecipe(_TransformerRecipe):
         }
         self.network = BertForMaskedLM(BertConfig(**sizes))
 
-    def mask(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the network's input, the (sequences, masks) positions hidden, and their ids."""
-        n_masks = max(1, round(_MASKED_SHARE * ids.shape[1]))
-        at = 1 + torch.rand(ids.shape, device=ids.device).topk(n_masks, dim=1).indices
-        first, last = (self._column(ids, BERT_TOKENS[name]) for name in ("cls", "sep"))
-        inputs = torch.hstack([first, ids, last])
-        return inputs.scatter(1, at, self.ids[BERT_TOKENS["mask"]]), at, inputs.gather(1, at)
-
     def loss(self, ids: Tensor, rows: slice) -> Tensor:
-        inputs, at, targets = self.mask(ids)
+        inputs, at, targets = self.mask(ids, rows)
         bert, head = self.network.bert, self.network.cls.predictions
         *earlier, last = bert.encoder.layer
         states = bert.embeddings(inputs)
@@ -138,8 +172,7 @@ class BertRecipe(_TransformerRecipe):
             states = self._layer(layer, states, states)
         # Only the masked positions of the last layer reach the loss, so no others are computed.
         states = self._layer(last, states.take_along_dim(at[..., None], dim=1), states)
-        hidden, decoder = head.transform(states).flatten(0, 1), head.decoder
-        return head_loss(hidden, decoder.weight, decoder.bias, targets.flatten())
+        return self.predict(head.transform(states), targets)
 
     def _layer(self, layer: Any, wanted: Tensor, states: Tensor) -> Tensor:
         """Return a layer's output at the `wanted` rows of its input `states`."""

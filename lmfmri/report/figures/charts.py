@@ -262,7 +262,9 @@ def _lines(results: Sequence[Result], key: str) -> list[list[Result]]:
     """Group the models that differ only in one setting."""
     groups: dict[str, list[Result]] = {}
     for result in results:
-        others = {k: v for k, v in result.params.items() if k not in (key, "stopped_early")}
+        others = {
+            k: v for k, v in result.params.items() if k not in (key, "stopped_early", "chosen")
+        }
         groups.setdefault(repr([result.family, result.trained, others]), []).append(result)
     return [
         group for _, group in sorted(groups.items()) if len({r.params.get(key) for r in group}) > 1

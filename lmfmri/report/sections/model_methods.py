@@ -15,6 +15,10 @@ _BASELINES = {
     FEATURES: "has features that were read from those files",
     FUNCTION: "has features that a Python function computed from each run's words",
 }
+_FAST_RECIPE = (
+    "lmfmri's fast recipe, with AdamW for embeddings and vectors, a warm-up-stable-decay schedule "
+    "and, for a large vocabulary, a sampled softmax"
+)
 
 
 def count(n: float, noun: str) -> str:
@@ -65,15 +69,29 @@ def _describe_own(model: Description) -> str:
     if "layers" in settings:
         size = f"{count(settings['layers'], 'layer')} of {size}"
     network = f"is a {family.noun} with {size} and {vocabulary}"
+    if config := settings.get("config"):
+        network += f", of the type {settings['architecture']} as {config} configures it"
+    if start := settings.get("start"):
+        network = f"is {start}, of the type {settings['architecture']} with {size}"
     if not model.trained:
-        return f"{network}, with its random initial weights (seed {settings['seed']})"
+        weights = "random weights" if start else "its random initial weights"
+        return f"{network}, with {weights} (seed {settings['seed']})"
     epochs = count(settings["epochs"], "epoch")
     length = f"for {epochs}"
     if settings["stopped_early"]:
         length = f"until it was stopped early, at step {model.step:,} of a schedule of {epochs}"
-    rate = f"{family.optimiser} at a learning rate of {settings['learning_rate']:g}"
-    recipe = "; ".join([rate, *family.describe_steps(settings), f"seed {settings['seed']}"])
-    return f"{network}, trained on {_describe_corpus(model)} {length} ({recipe})"
+    optimiser, steps = family.optimiser, family.describe_steps(settings)
+    if settings.get("recipe") == "fast":
+        optimiser, steps = "Muon", [_FAST_RECIPE, *steps]
+    rate = f"{optimiser} at a learning rate of {settings['learning_rate']:g}"
+    recipe = "; ".join([rate, *steps, f"seed {settings['seed']}"])
+    trained = "trained further" if start else "trained"
+    text = f"{network}, {trained} on {_describe_corpus(model)} {length} ({recipe})"
+    if search := settings.get("search"):
+        text += f", as a draw of the search “{search}”"
+    if settings.get("chosen"):
+        text += ", in which it has the lowest validation loss"
+    return text
 
 
 def _describe_corpus(model: Description) -> str:

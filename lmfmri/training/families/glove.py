@@ -23,8 +23,17 @@ class Glove(Family):
     axis_labels = ("Epoch", "Cost per pair")
     tokenizer = "word"
     defaults = {"epochs": 23, "context": 15, "learning_rate": 0.05}
-    laptop = {}
-    ignored = ("layers", "batch_size", "accumulation", "dropout", "clip", "warmup", "precision")
+    laptop = fast = {}
+    ignored = (
+        "layers",
+        "batch_size",
+        "accumulation",
+        "dropout",
+        "clip",
+        "warmup",
+        "precision",
+        "recipe",
+    )
     least_context = 1
     uses_gpu = False
 
@@ -43,6 +52,18 @@ class Glove(Family):
     def size(self, settings: Training) -> Size:
         table = settings.vocabulary * settings.width
         return Size(2 * table, settings.width, 16 * table, _BYTES_PER_WRITTEN_NUMBER * table)
+
+    def operations(self, settings: Training, n_tokens: float) -> float:
+        return 12 * settings.width * 2 * n_tokens * settings.epochs  # about two pairs a token
+
+    def seconds(self, settings: Training, n_tokens: float, store: Store, device: str) -> float:
+        from lmfmri.training.glove import seconds_per_pair
+
+        n_pairs = min(_PAIR_BYTES_PER_TOKEN * n_tokens, 4 * settings.vocabulary**2) / 12
+        return seconds_per_pair(settings) * n_pairs * settings.epochs
+
+    def most_workers(self, settings: Training) -> int:
+        return 1
 
     def steps_per_epoch(self, settings: Training, n_tokens: int) -> int:
         return 1

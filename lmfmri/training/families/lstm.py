@@ -23,7 +23,10 @@ class Lstm(Family):
         "clip": 0.25,
     }
     laptop = {"epochs": 2, "batch_size": 32, "dropout": 0.1}
+    fast = {**Family.fast, "epochs": 3, "learning_rate": 0.03}
+    laptop_fast = {"epochs": 1, "learning_rate": 0.05}
     least_context = 1
+    n_tables = 2
 
     @property
     def noun(self) -> str:
