@@ -6,6 +6,7 @@ is the peer for ridge. `--device cpu --small` tries the script itself.
 
 import argparse
 import json
+import math
 import tempfile
 from pathlib import Path
 
@@ -17,10 +18,11 @@ import training
 from harness import seconds
 
 from lmfmri.compute import resolve_device
+from lmfmri.corpus.tokens import TokenStream
 from lmfmri.encoding import nested_ridge
 from lmfmri.encoding.operators import Operators
 from lmfmri.encoding.solver import Solver
-from lmfmri.training.neural import RECIPES
+from lmfmri.training.neural import RECIPES, NeuralLearner
 from lmfmri.training.settings import Training
 
 H100_TFLOPS = 989  # dense bfloat16, SXM
@@ -37,29 +39,50 @@ def zipf_text(n_words, rng):
 
 
 def whole_study(case, device):
-    """Timed in full, a subject at a time as in a sweep; the data start in the host's memory."""
-    designs, responses = ridge.simulate(case.scans, case.features, case.timed // 2)
+    """Timed in full, three subjects at a time; the data start in the host's memory."""
+    designs, responses = ridge.simulate(case.scans, case.features, case.timed // 2 * 3)
     nested_ridge([run[:, :9] for run in designs], [run[:, :9] for run in responses], device=device)
 
     def score():
         solver = Solver(Operators(designs), ridge.PAPER_ALPHAS, device=device)
-        return [solver.score(responses).r for _ in range(51)]
+        return [solver.score(responses).r for _ in range(51 // 3)]
 
     figure("ridge, 51 subjects", seconds(score)[0], "s")
+
+
+def share_of_peak(settings, tokens_per_second, args):
+    """Of the operations that the recipe really does, without Muon's own."""
+    attention = 0 if settings.family == "lstm" else 2 * settings.context * settings.width
+    per_token = (
+        settings.kind.operations(settings, 1 / settings.epochs) + 6 * settings.layers * attention
+    )
+    return 100 * per_token * tokens_per_second / (args.peak_tflops * 1e12)
+
+
+def fast_speed(settings, tokenizer, ids, args):
+    """As in a long training: compiled on a GPU, and with no wait between steps."""
+    streams = TokenStream([ids[:-4096]]), TokenStream([ids[-4096:]])
+    learner = NeuralLearner(settings, tokenizer, *streams, 5000, args.device)
+
+    def take(steps):
+        return [float(loss) for loss in [learner.advance(step) for step in steps]]
+
+    first = take(range(3))
+    elapsed, losses = seconds(take, range(3, 3 + args.steps))
+    assert math.isfinite(losses[-1])
+    assert losses[-1] < first[0], "it does not learn"
+    return args.steps * settings.batch_size * settings.context / elapsed
 
 
 def train_and_read(family, text, size, args, folder):
     settings = Training(family=family, precision="bfloat16", **size)
     tokenizer, ids = training.tokenise([text], settings)
     speed = training.neural(settings, tokenizer, ids, args.steps, args.device)
-    # Six operations per weight and token; BERT's vocabulary layer sees the masked 15% only.
-    head = settings.vocabulary * settings.width * (0.15 if family == "bert" else 1)
-    body = (
-        settings.layers
-        * settings.width
-        * (8 * settings.width if family == "lstm" else 12 * settings.width + 2 * settings.context)
-    )
-    figure(f"{family}, share of peak", 6 * (head + body) * speed / (args.peak_tflops * 1e10), "%")
+    figure(f"{family}, share of peak", share_of_peak(settings, speed, args), "%")
+    fast = Training(family=family, precision="bfloat16", recipe="fast", **size)
+    speed = fast_speed(fast, tokenizer, ids, args)
+    figure(f"{family}, fast recipe", speed, "tokens/s")
+    figure(f"{family}, fast recipe, share of peak", share_of_peak(fast, speed, args), "%")
     if family != "lstm":
         RECIPES[family](settings, tokenizer).export(folder)
         features.features(folder, features.story_of(text.split()[:1700]), args.device)

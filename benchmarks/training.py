@@ -10,6 +10,7 @@ import argparse
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,12 +50,9 @@ def stock_loss(recipe, ids, rows):
 
 
 class StockLearner(NeuralLearner):
-    def advance(self, step):
-        self.recipe.loss = lambda ids, rows: stock_loss(self.recipe, ids, rows)
-        try:
-            return super().advance(step)
-        finally:
-            del self.recipe.loss
+    def __init__(self, *args):
+        super().__init__(*args)
+        self._loss = partial(stock_loss, self.recipe)
 
     @contextmanager
     def _precision(self):
@@ -85,7 +83,10 @@ def neural(settings, tokenizer, ids, n_steps, device):
         kind(settings, tokenizer, *streams, n_steps + 2, device)
         for kind in (NeuralLearner, StockLearner)
     ]
-    times = [[seconds(side.advance, step)[0] for side in sides] for step in range(n_steps + 1)]
+    times = [
+        [seconds(lambda s=side, n=step: float(s.advance(n)))[0] for side in sides]
+        for step in range(n_steps + 1)
+    ]
     speeds = settings.batch_size * settings.context / np.median(times[1:], axis=0)
     memory = [activation_bytes(side, n_steps + 1, device) / 1e6 for side in sides]
     ours, peer = (round(side.validate(), 4) for side in sides)

@@ -14,7 +14,7 @@ from two_nodes import BIN, QUIET, ROOT, shell
 
 
 def main(folder):
-    shell("ip link set lo up")
+    shell("ip link set lo up && mkdir -p /tmp/ray && mount -t tmpfs tmpfs /tmp/ray")
     aws = LocalAws()
     os.environ.update(aws.environment | QUIET, HOME=str(folder), PATH=f"{BIN}:{os.environ['PATH']}")
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_enable_autoscaler_v2="1")
@@ -31,6 +31,7 @@ def main(folder):
     tags = {"ray-node-type": "head", "ray-user-node-type": "head", "ray-node-status": "up-to-date"}
     (head,) = provider.create_node(config["available_node_types"]["head"]["node_config"], tags, 1)
     (folder / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
+    shell("ray get-auth-token --generate > /dev/null")
     aws.refuse_launches("MaxSpotInstanceCountExceeded")
     shell(
         f"RAY_CLOUD_INSTANCE_ID={head} RAY_NODE_TYPE_NAME=head ray start --head --num-cpus=0 "

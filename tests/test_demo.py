@@ -66,6 +66,12 @@ def test_all_four_families_are_trained_beside_their_twins(demo):
     assert [families[name] for name in ("glove", "lstm", "gpt2", "bert")] == [{False, True}] * 4
 
 
+def test_its_bert_learns_more_than_word_frequencies(demo):
+    means = demo.scores.groupby("model")[["brain_score", "perplexity"]].mean()
+    assert means.brain_score["bert"] > means.brain_score["untrained:bert"]
+    assert means.perplexity["bert"] < 1.5 * means.perplexity["gpt2"]
+
+
 def test_training_lowers_perplexity_and_finds_the_planted_regions(demo):
     means = demo.scores.groupby("model")[["brain_score", "perplexity"]].mean()
     assert means.perplexity[MODEL] < means.perplexity[f"untrained:{MODEL}"] / 20

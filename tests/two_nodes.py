@@ -76,10 +76,10 @@ def local_config(folder):
     config["provider"] = {
         "type": "local",
         "head_ip": HOSTS["head"],
-        "worker_ips": [HOSTS["worker"]],
+        "worker_ips": [HOSTS["worker"], "10.77.0.4"],  # the autoscaler counts the head as one
     }
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(folder / "key")}
-    config["min_workers"] = config["max_workers"] = 1
+    config["min_workers"] = config["max_workers"] = 2
     config["file_mounts"] = {to: str(ROOT / source) for to, source in config["file_mounts"].items()}
     for key in ("setup_commands", "head_setup_commands", "worker_setup_commands"):
         config[key] = [command for command in config[key] if "pip install" not in command]
@@ -87,6 +87,15 @@ def local_config(folder):
         commands, own = config[f"{name}_start_ray_commands"], f"--node-ip-address={address}"
         commands[-1] = commands[-1].replace("ray start", f"ray start --num-cpus=1 {own}")
     (folder / "local.yaml").write_text(yaml.safe_dump(config))
+
+
+def record_head(folder):
+    """Under today's autoscaler, the local provider does not record the head on the head itself."""
+    tags = {"ray-node-type": "head", "ray-user-node-type": "local.cluster.node"}
+    tags |= {"ray-node-status": "up-to-date", "ray-cluster-name": "lmfmri"}
+    (folder / "head/ray").mkdir()
+    state = {HOSTS["head"]: {"tags": tags, "state": "running"}}
+    (folder / "head/ray/cluster-lmfmri.state").write_text(json.dumps(state))
 
 
 def main(folder):
@@ -106,6 +115,7 @@ def main(folder):
     os.environ["RAY_TMPDIR"] = str(folder / "scratch")
     os.chdir(folder)
     local_config(folder)
+    record_head(folder)
 
     def on_head(command, option=""):
         return shell(f"ray exec local.yaml --no-config-cache {option} {shlex.quote(command)}")

@@ -71,7 +71,8 @@ class Runtime:
         self._started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self.attached = self._started or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
         self.device = "cpu" if gpus == 0 else "auto"
-        self._watchman = Watchman()
+        has_autoscaler = self.attached and AUTOSCALER_CONFIG.expanduser().is_file()
+        self._watchman = Watchman() if has_autoscaler else None
         self.beside_trials, self.stopping = False, threading.Event()
 
     def __enter__(self) -> Self:
@@ -107,7 +108,7 @@ class Runtime:
 
     def watch(self) -> None:
         """Raise if the work has waited long for a worker, and the cluster has none."""
-        if self.attached and AUTOSCALER_CONFIG.expanduser().is_file():
+        if self._watchman:
             self._watchman.check()
 
     def completed(self, references: Iterable[Any]) -> list[Any]:

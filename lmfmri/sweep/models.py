@@ -161,14 +161,16 @@ def ngram_model(job: NgramJob) -> PlannedModel:
 def trained_model(store: Store, job: Job, steps: list[int]) -> PlannedModel:
     params = job.settings.params() | {"stopped_early": max(steps) < job.n_steps(store)}
     sources = {step: _checkpoint(job, step) for step in steps}
-    return PlannedModel(ModelId(job.settings.name), sources, params, job=job)
+    return PlannedModel(ModelId(job.settings.name), sources, params, _size_facts(job), job)
 
 
 def untrained_model(job: Job) -> PlannedModel:
     settings, source = job.settings, _checkpoint(job, 0)
     if settings.start:  # its step 0 is the published model
         source = source.with_random_weights(settings.seed)
-    return PlannedModel(ModelId(settings.name).twin(), {0: source}, settings.params())
+    return PlannedModel(
+        ModelId(settings.name).twin(), {0: source}, settings.params(), _size_facts(job)
+    )
 
 
 def with_choices(store: Store, models: list[PlannedModel]) -> list[PlannedModel]:
@@ -195,9 +197,13 @@ def with_corpus(store: Store, corpus: CorpusPlan, model: PlannedModel) -> Planne
     if name in ("wikipedia", "full") and sizes["wikipedia"]:
         sources.append(corpus.settings.wikipedia)
     facts = {"corpus_bytes": sizes[name], "corpus_sources": list(map(str, sources))}
-    return replace(model, facts=facts)
+    return replace(model, facts=model.facts | facts)
 
 
 def _checkpoint(job: Job, step: int) -> Source:
     trained = step > 0 or job.settings.start is not None
     return Source.of_checkpoint(job.checkpoint_key(step), job.settings.family, trained=trained)
+
+
+def _size_facts(job: Job) -> dict[str, Any]:
+    return {"n_parameters": job.settings.size.n_parameters}

@@ -168,6 +168,27 @@ def bits_against_score(results: Sequence[Result]) -> Figure:
     return figure
 
 
+def score_by_size(results: Sequence[Result]) -> Figure | None:
+    """Draw brain score against parameters, a line for each architecture of several widths."""
+    lines = _lines([r for r in results if "n_parameters" in r.facts], "width", "layers")
+    if not lines:
+        return None
+    figure = new_figure(5, 3.2)
+    axes = figure.add_subplot(xlabel="Parameters", ylabel="Brain score", xscale="log")
+    for n, members in enumerate(lines):
+        line = sorted(members, key=lambda result: result.facts["n_parameters"])
+        first, (mean, low, *_) = line[0], np.array([result.estimate() for result in line]).T
+        name = first.params.get("architecture") or _NAMES[first.family]
+        axes.errorbar(
+            [result.facts["n_parameters"] for result in line], mean, mean - low,
+            marker=_MARKERS[n % len(_MARKERS)], ls="-" if first.trained else "--", ms=4, lw=1,
+            color=_colour(first) if first.trained else "0.55",
+            label=name if first.trained else f"{name}, untrained",
+        )  # fmt: skip
+    figure.legend(loc="outside right upper", fontsize=6)
+    return figure
+
+
 def score_by_setting(results: Sequence[Result]) -> Figure | None:
     """Brain score against depth, training step and corpus, wherever the sweep varies them."""
     own = [result for result in results if result.checkpoint]
@@ -258,12 +279,14 @@ def _legend_below(axes: Axes) -> None:
         axes.legend(fontsize=6, loc="upper center", bbox_to_anchor=(0.5, -0.25))
 
 
-def _lines(results: Sequence[Result], key: str) -> list[list[Result]]:
-    """Group the models that differ only in one setting."""
+def _lines(results: Sequence[Result], key: str, *also: str) -> list[list[Result]]:
+    """Group the models that differ in one setting, and otherwise at most in those of `also`."""
     groups: dict[str, list[Result]] = {}
     for result in results:
         others = {
-            k: v for k, v in result.params.items() if k not in (key, "stopped_early", "chosen")
+            k: v
+            for k, v in result.params.items()
+            if k not in (key, *also, "stopped_early", "chosen")
         }
         groups.setdefault(repr([result.family, result.trained, others]), []).append(result)
     return [

@@ -193,5 +193,7 @@ def _training(page: Page) -> None:
     page.figure(section, "perplexity", charts.perplexity_against_score(results), caption, names)
     caption = f"Brain score by what the sweep varied. {page.intervals}"
     page.figure(section, "settings", charts.score_by_setting(results), caption, names)
+    caption = f"Brain score against the number of parameters. {page.intervals}"
+    page.figure(section, "sizes", charts.score_by_size(results), caption, names)
     caption = "Validation loss (solid) and training loss (dotted), leaving out step 0."
     page.figure(section, "convergence", charts.convergence(results), caption, names)
