@@ -30,7 +30,8 @@ def demo_sweep(out: str | Path) -> Sweep:
     size = {"layers": 1, "width": 64, "vocabulary": 1000, "batch_size": 32, "context": 16}
     trainings = [
         *grid(family=["gpt2", "lstm"], recipe="fast", epochs=1, **size),
-        *grid(family="bert", recipe="fast", epochs=2, **size),
+        # With fewer steps, it learns the grammar but not the topics.
+        *grid(family="bert", recipe="fast", epochs=5, **size | {"layers": 2, "batch_size": 64}),
         *grid(family="glove", epochs=10, width=64, vocabulary=1000),
     ]
     return Sweep(
