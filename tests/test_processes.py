@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas
 import psutil
 import pytest
 from builders import lmfmri
@@ -38,9 +39,21 @@ def test_a_killed_driver_leaves_no_process_and_no_files():
     assert not Path(folder.partition("=")[2]).exists()
 
 
+def test_a_small_score_starts_no_ray_and_gives_the_workers_numbers(study, tiny_gpt2, tmp_path):
+    models = ["--model=random", f"--model={tiny_gpt2}"]
+    no_ray = os.environ | {"RAY_gcs_server_port_wait_time_s": "0"}
+    for out, more, environment in [("here", [], no_ray), ("there", ["--actors=1"], os.environ)]:
+        done = lmfmri("score", study, *models, *more, "--out", tmp_path / out, env=environment)
+        assert done.returncode == 0, done.stderr
+    tables = (pandas.read_parquet(tmp_path / out / "scores.parquet") for out in ("here", "there"))
+    pandas.testing.assert_frame_equal(*tables, rtol=0, atol=1e-6)
+
+
 def test_a_ray_that_never_starts_gives_one_message(study, tmp_path):
     impatient = os.environ | {"RAY_gcs_server_port_wait_time_s": "0"}
-    done = lmfmri("score", study, "--model=random", "--out", tmp_path / "out", env=impatient)
+    done = lmfmri(
+        "score", study, "--model=random", "--actors=1", "--out", tmp_path / "out", env=impatient
+    )
     assert done.returncode == 1
     assert "Error: Ray did not start in 3 attempts" in done.stderr
     assert "Traceback" not in done.stderr

@@ -19,6 +19,7 @@ from lmfmri.terminal import progress
 _MOST_SHARDS = {"cpu": 8, "auto": 128}  # in a call, by device
 _RESIZE_SECONDS = 2.0
 _DRIVER_SECONDS = 10.0  # less work than this is done before actors would have started
+_SMALL_SWEEP_SECONDS = 60.0  # if Ray itself has yet to start; the driver uses every core
 
 
 class Scorer:
@@ -90,7 +91,8 @@ class Pool:
         for problem in self._work:
             sizes[problem] = len(missing := self._missing(problem))
             seconds += _estimate_seconds(missing)
-        if seconds < _DRIVER_SECONDS and not (self._actors or self._runtime.beside_trials):
+        limit = _SMALL_SWEEP_SECONDS if self._runtime.prefers_driver else _DRIVER_SECONDS
+        if seconds < limit and not (self._actors or self._runtime.beside_trials):
             return self._score_here([problem for problem, size in sizes.items() if size])
         self._waiting, self._open = deque(pair for pair in sizes.items() if pair[1]), {}
         self._n_left = sum(sizes.values())

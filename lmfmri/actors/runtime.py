@@ -4,22 +4,34 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 from threadpoolctl import threadpool_limits
 
-from lmfmri.actors.capacity import AUTOSCALER_CONFIG, Capacity, Node, autoscaler_config
+from lmfmri.actors.capacity import (
+    AUTOSCALER_CONFIG,
+    Capacity,
+    Node,
+    allowed_cpus,
+    autoscaler_config,
+)
 from lmfmri.actors.embedded import start_embedded
 from lmfmri.actors.watchman import Watchman
 from lmfmri.errors import DamagedEntryError, InputError, LmfmriError, describe_failure, root_cause
 from lmfmri.store import Store
 from lmfmri.terminal import progress
 
+type Calls = Mapping[str, Callable[[], object]]  # by the key that each stores
+type Outcome = tuple[str, BaseException | None]
+
 RETRIES = 10  # after a process or its node dies, as spot instances do
 _POLL_SECONDS = 0.05
+_START_SECONDS = 10.0  # about what Ray and its first workers take to start
 
 
 class StoppedError(Exception):
@@ -61,6 +73,7 @@ class Runtime:
     Attributes
     ----------
     device : what work that can use a GPU is to run on.
+    is_small : whether the sweep's tasks may run in the driver, until they prove to be slow.
     beside_trials : whether work must fit beside running trials, and so takes one thread a worker.
     stopping : ends the waiting of another thread, which then cancels its work.
     """
@@ -73,6 +86,7 @@ class Runtime:
         self.device = "cpu" if gpus == 0 else "auto"
         has_autoscaler = self.attached and AUTOSCALER_CONFIG.expanduser().is_file()
         self._watchman = Watchman() if has_autoscaler else None
+        self.is_small = False
         self.beside_trials, self.stopping = False, threading.Event()
 
     def __enter__(self) -> Self:
@@ -80,6 +94,10 @@ class Runtime:
 
     def __exit__(self, *error: object) -> None:
         self._exit.close()
+
+    @property
+    def prefers_driver(self) -> bool:
+        return self.is_small and not (self._started or self.attached)
 
     def start(self) -> None:
         if not self._started:
@@ -126,14 +144,40 @@ class Runtime:
         self,
         title: str,
         store: Store,
-        calls: Mapping[str, Callable[[], object]],
+        calls: Calls,
         *,
         gpu: bool = False,
         memory_bytes: Callable[[str], float] = lambda key: 0,
+        long: bool = False,
     ) -> dict[str, BaseException]:
-        """Run each call, unless its key is stored, as a task; return the failures by key."""
+        """Run each call, unless its key is stored, and return the failures by key.
+
+        Calls that are known to be `long` go to Ray's workers even in a small sweep.
+        """
         if not (waiting := deque(store.missing(calls))):
             return {}
+        failures: dict[str, BaseException] = {}
+        with progress(title.format(n=len(waiting)), len(waiting)) as advance:
+            outcomes = _in_the_driver(calls, waiting) if self.prefers_driver and not long else []
+            for key, error in chain(
+                outcomes, self._on_workers(store, calls, waiting, gpu, memory_bytes)
+            ):
+                if error:
+                    failures[key] = error
+                advance(1)
+        raise_damage(failures.values())
+        return failures
+
+    def _on_workers(
+        self,
+        store: Store,
+        calls: Calls,
+        waiting: deque[str],
+        gpu: bool,
+        memory_bytes: Callable[[str], float],
+    ) -> Iterator[Outcome]:
+        if not waiting:
+            return
         share, most_memory = self.share(len(waiting), gpu=gpu), self.capacity().node_memory
         import ray
 
@@ -142,38 +186,31 @@ class Runtime:
         # Ray queues those that ask for a CPU. Only the next few hold their arguments.
         window = 2 * share.most if share.options["num_cpus"] else share.most
         pending: dict[Any, str] = {}
-        failures = {}
-        with progress(title.format(n=len(waiting)), len(waiting)) as advance:
-            try:
-                while waiting or pending:
-                    while waiting and len(pending) < window:
-                        key = waiting.popleft()
-                        memory = int(min(memory_bytes(key), most_memory))
-                        sized = task.options(**share.options | {"memory": memory})
-                        pending[sized.remote(store, key, calls[key], share.threads)] = key
-                    for reference in self.completed(pending):
-                        key = pending.pop(reference)
-                        try:
-                            ray.get(reference)
-                        except ray.exceptions.RayError as error:
-                            failures[key] = root_cause(error)
-                        advance(1)
-            finally:
-                for reference in pending:
-                    ray.cancel(reference, force=True)
-        raise_damage(failures.values())
-        return failures
+        try:
+            while waiting or pending:
+                while waiting and len(pending) < window:
+                    key = waiting.popleft()
+                    memory = int(min(memory_bytes(key), most_memory))
+                    sized = task.options(**share.options | {"memory": memory})
+                    pending[sized.remote(store, key, calls[key], share.threads)] = key
+                for reference in self.completed(pending):
+                    key = pending.pop(reference)
+                    try:
+                        ray.get(reference)
+                    except ray.exceptions.RayError as error:
+                        yield key, root_cause(error)
+                    else:
+                        yield key, None
+        finally:
+            for reference in pending:
+                ray.cancel(reference, force=True)
 
-    def run(
-        self, title: str, store: Store, calls: Mapping[str, Callable[[], object]], **needs: Any
-    ) -> dict[str, str]:
+    def run(self, title: str, store: Store, calls: Calls, **needs: Any) -> dict[str, str]:
         """Run tasks that may fail, and return the causes by key."""
         failures = self.tasks(title, store, calls, **needs)
         return {key: describe_failure(error) for key, error in failures.items()}
 
-    def require(
-        self, title: str, store: Store, calls: Mapping[str, Callable[[], object]], **needs: Any
-    ) -> None:
+    def require(self, title: str, store: Store, calls: Calls, **needs: Any) -> None:
         """Run tasks that the sweep cannot do without."""
         if errors := list(self.tasks(title, store, calls, **needs).values()):
             kind = InputError if isinstance(errors[0], InputError) else LmfmriError
@@ -187,6 +224,20 @@ class Runtime:
         except (ConnectionError, ValueError) as error:
             raise InputError(f"RAY_ADDRESS names no running cluster: {error}") from None
         self._exit.callback(ray.shutdown)
+
+
+def _in_the_driver(calls: Calls, waiting: deque[str]) -> Iterator[Outcome]:
+    """Take calls off the queue for as long as workers would not finish the rest sooner."""
+    saved_share, seconds = 1 - 1 / allowed_cpus(), 0.0
+    while len(waiting) == 1 or (waiting and seconds * len(waiting) * saved_share < _START_SECONDS):
+        key, began = waiting.popleft(), time.monotonic()
+        try:
+            calls[key]()
+        except Exception as error:  # as on a worker, it fails only its own part
+            yield key, error
+        else:
+            yield key, None
+        seconds = time.monotonic() - began
 
 
 def _call(store: Store, key: str, call: Callable[[], object], threads: int) -> None:

@@ -68,6 +68,7 @@ def run_sweep(sweep: Sweep, out: str | Path) -> Results:
             try:
                 ledger.save()
                 plan = make_plan(sweep, store, runtime, *inputs)
+                runtime.is_small = plan.is_small
                 results = _Attempt(runtime, plan, ledger, tracker).run(folder)
                 ledger.unfinished_since = None
                 break

@@ -93,7 +93,7 @@ def _fit_predictors(
     ledger.expect({names[pair]: [keys[pair]] for pair in pairs})
     calls = {keys[pair]: partial(_fit, store, data[pair], compared=True) for pair in pairs}
     with ledger.working(names.values()):
-        errors = runtime.run("Fitting {n} ERP models", store, calls)
+        errors = runtime.run("Fitting {n} ERP models", store, calls, long=True)
     fits: dict[str, dict[str, str]] = {model: {} for model in erp.models}
     for (model, predictor), key in keys.items():
         if cause := errors.get(key) or read_fit(store, key).failure:
@@ -108,7 +108,7 @@ def _fit_subsets(runtime: Runtime, store: Store, parts: dict[str, ErpData]) -> d
     calls = {
         keys[label]: partial(_fit, store, data, compared=False) for label, data in parts.items()
     }
-    errors = runtime.run("Fitting {n} ERP models to subsets", store, calls)
+    errors = runtime.run("Fitting {n} ERP models to subsets", store, calls, long=True)
     for label, key in list(keys.items()):
         if cause := errors.get(key) or read_fit(store, key).failure:
             note(f"The refit on {label} is not shown. {cause}")

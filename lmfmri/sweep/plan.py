@@ -37,6 +37,7 @@ from lmfmri.training.ngram import NgramJob
 from lmfmri.training.settings import Training
 
 PRECISION = "precision.json"
+_SMALL_VALUES, _SMALL_MODEL_BYTES = 5e7, 1e9
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,15 @@ class Plan:
         if last is None or self.store.has(job.checkpoint_key(n_steps)):
             last = n_steps
         return sorted(step for step in steps | decision_steps(n_steps) if step <= last)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether each of its tasks is light enough for the driver, and nothing is trained."""
+        own = self.scoring.study.participants.values() if self.scoring else []
+        n_values = sum(len(each.channels) * sum(each.splits.run_rows) for each in own)
+        sizes = [each.n_bytes(self.store) for m in self.published for each in m.sources.values()]
+        is_light = n_values < _SMALL_VALUES and max(sizes, default=0) < _SMALL_MODEL_BYTES
+        return is_light and not (self.corpus or self.sweep.resources.actors)
 
     def may_stop(self, job: Job) -> bool:
         return self.sweep.early_stopping or job.settings.search is not None

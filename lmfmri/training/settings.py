@@ -1,6 +1,7 @@
 """What to train: one model's settings, and grids of them."""
 
 import math
+from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -36,7 +37,7 @@ class Training(Settings):
     family: str
     """A name in `FAMILIES`."""
     name: Annotated[str, Field(min_length=1)]
-    """Defaults to the family."""
+    """Defaults to the family, or for a hub model to "NAME-new" or "NAME-continued"."""
     layers: Annotated[int, Field(ge=1, le=128)] = 2
     width: Annotated[int, Field(ge=4, le=16384)] = 768
     vocabulary: Annotated[int, Field(ge=300, le=500_000)] = 50_001
@@ -138,7 +139,11 @@ class Training(Settings):
         family = values.get("family")
         if not isinstance(family, str) or family not in FAMILIES:
             raise ValueError(f"family must be one of {', '.join(FAMILIES)}; found {family!r}")
-        return {"name": family, **FAMILIES[family].defaults_for(values), **_applicable(values)}
+        return {
+            "name": _default_name(values),
+            **FAMILIES[family].defaults_for(values),
+            **_applicable(values),
+        }
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -181,6 +186,15 @@ def _applicable(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in ignored}
 
 
+def _default_name(values: dict[str, Any], axes: Collection[str] = ()) -> str:
+    """Return the family or, unless that is one of a grid's `axes`, the hub model's own name."""
+    if values.get("start") and "start" not in axes:
+        return f"{_label('start', str(values['start']))}-continued"
+    if values.get("config") and "config" not in axes:
+        return f"{_label('config', str(values['config']))}-new"
+    return str(values.get("family"))
+
+
 def _label(key: str, value: Any) -> str:
     if key in ("config", "start"):
         return Path(value).name
@@ -201,7 +215,7 @@ def grid(**axes: Any) -> list[Training]:
         values = _applicable(axes | dict(zip(lists, point, strict=True)))
         labels = [_label(key, values[key]) for key in lists if key in values and key != "family"]
         name = "-".join(
-            [*([str(axes["name"])] if "name" in axes else []), str(values.get("family"))]
+            [*([str(axes["name"])] if "name" in axes else []), _default_name(values, lists)]
         )
         training = Training(**values | {"name": "-".join([name, *labels])})
         if trainings.setdefault(training.name, training) != training:
