@@ -14,6 +14,7 @@ import pyarrow.parquet
 import pytest
 from bs4 import BeautifulSoup
 from builders import COMMAND, lmfmri
+from PIL import Image
 from scipy.ndimage import binary_dilation
 from watched import addresses, beyond_loopback, isolated, watching
 
@@ -143,6 +144,10 @@ def test_the_report_is_self_contained_and_has_the_papers_figures(demo):
     assert {f"figures/{name}.pdf" for name in f"{figures} settings convergence".split()} <= files
     assert {f"tables/{n}.parquet" for n in ("models", "contrasts", "overlaps", "regions")} <= files
     assert all((demo.out / file).is_file() for file in files)
+    linked = {link["href"] for link in page.select("a")}
+    assert {str(f.relative_to(demo.out)) for f in demo.out.glob("[ft][ia][gb]*/*")} <= linked
+    for file in demo.out.glob("figures/*.png"):
+        assert Image.open(file).width in (1050, 1650, 2160)
     assert all(tag["src"].startswith("data:") for tag in page.select("[src]"))
     assert all(tag["href"].startswith("#") for tag in page.select("[href]"))
     assert "The data are SIMULATED. We analysed 8 subjects" in page.text

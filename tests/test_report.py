@@ -208,3 +208,18 @@ def test_the_cortex_shows_a_region_on_its_own_hemisphere_and_end(centre, view, s
     assert by_half[2 * view + side] > 0.9 * by_half.sum() > 0
     assert covers_cortex(grid)
     assert not covers_cortex(Space("volume", (37, 46, 38), np.eye(4)))
+
+
+@pytest.mark.parametrize("n_vertices", [10_242, 40_962])
+def test_an_fsaverage_map_is_painted_on_its_own_hemisphere(n_vertices):
+    from lmfmri.report.figures.cortex import colour_maps
+    from lmfmri.report.figures.surface import covers_cortex
+
+    space, values = Space("gifti", (n_vertices,) * 2, layout="LR"), np.ones(2 * n_vertices)
+    assert covers_cortex(space)
+    assert not covers_cortex(Space("gifti", (32_492,) * 2, layout="LR"))
+    images, _ = colour_maps(
+        space, {"": (values, np.arange(len(values)) < n_vertices)}, signed=False
+    )
+    left, right = (half[..., 0] != half[..., 2] for half in np.hsplit(images[""], 2))
+    assert (left.mean() > 0.3, right.any()) == (True, False)

@@ -32,7 +32,7 @@ CODE_VERSIONS = {
     "pairs": 1,
     "presence": 1,
     "reliability": 1,
-    "report": 2,
+    "report": 3,
     "result": 1,
     "sample": 2,
     "screened": 1,

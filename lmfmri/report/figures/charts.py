@@ -1,4 +1,4 @@
-"""Figures at a journal's full width. Each function draws one, or None if it has nothing to show."""
+"""Figures at a journal's widths. Each function draws one, or None if it has nothing to show."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
@@ -25,7 +24,7 @@ STYLE: Any = {
     "text.parse_math": False,  # a model's name is only text
     "pdf.fonttype": 42,
 }
-WIDTH = 7.2
+COLUMN, COLUMN_AND_A_HALF, WIDTH = 3.5, 5.5, 7.2  # inches, as journals have them
 MAX_ROWS = 60
 # The families have Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = {name: family.colour for name, family in FAMILIES.items()} | {"ngram": "#CC79A7"}
@@ -66,8 +65,8 @@ def depth_curves(curves: Sequence[tuple[Result, list[Estimate]]]) -> Figure:
         for result, scores in members:
             mean, low, high = np.array(scores).T[:3]
             colour = _colour(result) if result.trained else "0.55"
-            if result is members[0][0]:
-                axes.fill_between(range(len(mean)), low, high, color=colour, alpha=0.15, lw=0)
+            alpha = 0.15 if result.trained else 0.15 / len(members)
+            axes.fill_between(range(len(mean)), low, high, color=colour, alpha=alpha, lw=0)
             style, face = ("o-", colour) if result.trained else ("o--", "white")
             label = "trained" if result.trained else "untrained"
             axes.plot(mean, style, color=colour, mfc=face, ms=3.5, lw=1, label=label)
@@ -153,7 +152,7 @@ def perplexity_against_score(results: Sequence[Result]) -> Figure | None:
 
 def bits_against_score(results: Sequence[Result]) -> Figure:
     """Draw brain score against bits per byte, for models of any family."""
-    figure = new_figure(5, 3.2)
+    figure = new_figure(COLUMN_AND_A_HALF, 3.2)
     axes = figure.add_subplot(xlabel="Bits per byte", ylabel="Brain score", xmargin=0.15)
     for result in results:
         bits, (mean, low, *_) = result.metrics["bits_per_byte"], result.estimate()
@@ -173,7 +172,7 @@ def score_by_size(results: Sequence[Result]) -> Figure | None:
     lines = _lines([r for r in results if "n_parameters" in r.facts], "width", "layers")
     if not lines:
         return None
-    figure = new_figure(5, 3.2)
+    figure = new_figure(COLUMN_AND_A_HALF, 3.2)
     axes = figure.add_subplot(xlabel="Parameters", ylabel="Brain score", xscale="log")
     for n, members in enumerate(lines):
         line = sorted(members, key=lambda result: result.facts["n_parameters"])
@@ -248,9 +247,8 @@ def _level(result: Result, key: str) -> tuple[int, Any]:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """Return an empty figure with a strip at its foot, where simulated data are labelled."""
-    strip = 0.1 / height
-    return Figure((width, height), layout=ConstrainedLayoutEngine(rect=(0, strip, 1, 1 - strip)))
+    """Return an empty figure that lays itself out."""
+    return Figure((width, height), layout="constrained")
 
 
 def _rows(labels: list[str]) -> tuple[Figure, Axes]:
@@ -265,7 +263,7 @@ def _panels(families: Mapping[str, Any], *, share_y: bool = False) -> tuple[Figu
     n_columns = min(len(families), 4)
     longest = max(len(members) for members in families.values())
     n_rows = -(-len(families) // n_columns)
-    figure = new_figure(min(WIDTH, 3.6 * n_columns), (2.4 + 0.13 * longest) * n_rows)
+    figure = new_figure(WIDTH if n_columns > 1 else COLUMN, (2.4 + 0.13 * longest) * n_rows)
     cells = list(figure.subplots(n_rows, n_columns, sharey=share_y, squeeze=False).flat)
     for axes, family in zip(cells, families, strict=False):
         axes.set(title=_NAMES.get(family, family), gid=family)

@@ -50,14 +50,14 @@ def cortex_sets(space: Space, inside: AnyArray, sets: Mapping[str, tuple[AnyArra
 
 
 def _cortex_rows(images: Mapping[str, AnyArray]) -> Figure:
-    row, title, top, bottom = 1.27, 0.2, 0.2, 0.6  # inches
+    row, title, top, bottom = 1.27, 0.2, 0.42, 0.6  # inches
     height = top + len(images) * (row + title) + bottom
     figure = Figure((WIDTH, height))
     for n, view in enumerate(VIEWS):
-        figure.text((n + 0.5) / len(VIEWS), 1 - 0.15 / height, view, ha="center", color="0.4")
+        figure.text((n + 0.5) / len(VIEWS), 1 - 0.37 / height, view, ha="center", color="0.4")
     for n, (name, image) in enumerate(images.items(), 1):
         axes = figure.add_axes((0, 1 - (top + n * (row + title)) / height, 1, row / height))
-        axes.imshow(image)
+        axes.imshow(image, interpolation="none")
         axes.set_axis_off()
         axes.set_title(clip(name, 110), loc="left", x=0.01, pad=2)
     return figure

@@ -12,7 +12,7 @@ from scipy.stats import gaussian_kde
 from lmfmri.arrays import Array
 from lmfmri.erp.fit import MAX_RHAT, MIN_ESS, Fit
 from lmfmri.erp.settings import NO_PREDICTOR
-from lmfmri.report.figures.charts import WIDTH, clip, new_figure
+from lmfmri.report.figures.charts import COLUMN, WIDTH, clip, new_figure
 from lmfmri.results.erp import Rows
 
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"]
@@ -27,7 +27,7 @@ def effects(fits: dict[str, Fit]) -> Figure:
         "word_class": first.levels["word_class"],
     }
     panels = [*(name for name, each in levels.items() if len(each) > 1), "component"]
-    figure = new_figure(min(WIDTH, 3.2 * len(panels)), 0.5 + 1.45 * len(fits))
+    figure = new_figure(WIDTH if len(panels) > 1 else COLUMN, 0.5 + 1.45 * len(fits))
     cells = figure.subplots(len(fits), len(panels), sharex="col", squeeze=False)
     titles = {
         "participant": "Participants",
@@ -102,7 +102,7 @@ def loo(rows: dict[str, Rows], correlations: dict[str, dict[str, float]]) -> Fig
     """One row of panels per ERP model, since their elpds leave out different things."""
     n_columns = 2 if any(len(row) > 1 for row in correlations.values()) else 1
     height = max(1.9, 0.7 + 0.2 * max(map(len, rows.values())))
-    figure = new_figure(WIDTH if n_columns > 1 else 4, height * len(rows))
+    figure = new_figure(WIDTH if n_columns > 1 else COLUMN, height * len(rows))
     cells = figure.subplots(len(rows), n_columns, squeeze=False)
     for panels, (model, ranked) in zip(cells, rows.items(), strict=True):
         differences, errors = ([row[key] for row in ranked] for key in ("elpd_diff", "dse"))

@@ -4,13 +4,21 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from lmfmri.arrays import Array
 from lmfmri.report.figures.charts import WIDTH, clip, new_figure
 
+_COLOURS = [
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "black",
+]  # Okabe and Ito's
 _N_TIMES = 6
 _LEAST_FOR_A_SURFACE = 8  # sensors
 
@@ -22,8 +30,8 @@ def score_by_latency(table: pandas.DataFrame) -> Figure:
         xlabel="Time from the word's onset (s)", ylabel="Brain score (mean R)"
     )
     for number, (model, own) in enumerate(table.groupby("model", sort=False)):
-        colour = colormaps["tab10"](number)
-        axes.plot(own["latency"], own["brain_score"], color=colour, label=clip(model, 45))
+        style, colour = ("-", "--")[number // len(_COLOURS) % 2], _COLOURS[number % len(_COLOURS)]
+        axes.plot(own["latency"], own["brain_score"], style, color=colour, label=clip(model, 45))
         axes.fill_between(own["latency"], own["low"], own["high"], color=colour, alpha=0.2, lw=0)
     axes.axhline(0, color="0.8", lw=0.8, zorder=0)
     axes.axvline(0, color="0.8", lw=0.8, zorder=0)

@@ -15,6 +15,7 @@ from lmfmri.report.sections.methods import (
     describe_voxels,
     methods_paragraphs,
 )
+from lmfmri.report.titles import CONTRASTS
 from lmfmri.results import overview
 from lmfmri.results.contrasts import twins
 
@@ -22,15 +23,6 @@ _PERPLEXITY = (
     "Perplexity is the number of tokens that a model is, in effect, choosing among; it compares "
     "only within one tokenizer."
 )
-_CONTRASTS = {
-    "asked": "The contrasts that were asked for",
-    "training": "The effect of training",
-    "untrained": "Untrained LSTM against untrained GPT-2",
-    "families": "Trained families against each other",
-    "interaction": "The interaction of architecture and training",
-    "corpus": "The full corpus against Wikipedia alone",
-    "published": "Models trained here against published ones",
-}
 
 
 def add_brain_scores(page: Page) -> None:
@@ -136,7 +128,7 @@ def _contrasts(page: Page) -> None:
     if tests:
         caption += f" Significant voxels are counted over the whole mask, {threshold}."
     page.table(section, "contrasts", caption)
-    for kind, title in _CONTRASTS.items():
+    for kind, title in CONTRASTS.items():
         members = [c for c in results.contrasts if c.kind == kind and c.title in tests]
         shown = {c.title: (tests[c.title].effect, tests[c.title].significant) for c in members}
         names, caption = (

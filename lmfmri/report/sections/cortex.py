@@ -41,7 +41,9 @@ def add_maps(
     }
     images, colours = colour_maps(space, volumes, signed=signed)
     figure = cortex_maps(dict(list(images.items())[:_MAX_ROWS]), colours, label)
-    caption += " The images are taken to be in MNI space."
+    caption += (
+        f" The data are taken to be in {'fsaverage' if space.kind == 'gifti' else 'MNI'} space."
+    )
     page.figure(section, name, figure, caption, [] if also_alone else models)
     if also_alone:
         for model, (title, image) in zip(maps, images.items(), strict=True):
