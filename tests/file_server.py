@@ -68,3 +68,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def serve_alice(server, real_data):
+    """Put the real Alice files where `lmfmri fetch alice` looks for them."""
+    from lmfmri.datasets.studies import _ALICE
+
+    root = real_data / "alice_fmri"
+    for folder, place in (("roi/10mm", "alice_data_shared/10mm"), ("stim", "alice_stim_shared")):
+        server.files |= {
+            f"/{_ALICE}/{place}/{f.name}": f.read_bytes() for f in (root / folder).iterdir()
+        }
+    text = (root / "stim/alice_chapter1.txt").read_bytes()
+    server.files[f"/{_ALICE}/alice/dev/alice.dev.txt"] = text

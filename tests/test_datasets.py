@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 from builders import lmfmri
+from file_server import serve_alice
 
 from lmfmri import api
 from lmfmri.data.stimulus.timings import read_timings
@@ -130,14 +131,7 @@ def test_the_average_subject_with_the_real_mask_and_regions(lpp, server, tmp_pat
 
 
 def test_alice_and_an_edited_study_file_is_kept(real_data, server, tmp_path):
-    root, home = real_data / "alice_fmri", f"/{datasets._ALICE}"
-    for folder, place in (("roi/10mm", "alice_data_shared/10mm"), ("stim", "alice_stim_shared")):
-        server.files |= {
-            f"{home}/{place}/{f.name}": f.read_bytes() for f in (root / folder).iterdir()
-        }
-    server.files[f"{home}/alice/dev/alice.dev.txt"] = (
-        root / "stim/alice_chapter1.txt"
-    ).read_bytes()
+    serve_alice(server, real_data)
     path = api.fetch("alice", tmp_path, mirror=server.url)
     study = load_study(path)
     assert (len(study.participants), study.runs[0].clock.start, study.runs[0].story.punctuated) == (
