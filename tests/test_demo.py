@@ -149,7 +149,8 @@ def test_the_report_is_self_contained_and_has_the_papers_figures(demo):
     for file in demo.out.glob("figures/*.png"):
         assert Image.open(file).width in (1050, 1650, 2160)
     assert all(tag["src"].startswith("data:") for tag in page.select("[src]"))
-    assert all(tag["href"].startswith("#") for tag in page.select("[href]"))
+    assert all(href.startswith("#") or (demo.out / href).is_file() for href in linked)
+    assert len(page.select("[href]")) == len(page.select("a"))
     assert "The data are SIMULATED. We analysed 8 subjects" in page.text
 
 

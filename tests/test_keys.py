@@ -40,7 +40,9 @@ def test_a_new_field_retrains_nothing():
 @pytest.mark.parametrize(
     ("settings", "left_out"),
     [
-        (Training(family="gpt2"), {"name"}),
+        # The content of `config` and `start` is in the key, as `origin`.
+        (Training(family="gpt2"), {"name", "search", "recipe", "config", "start", "origin"}),
+        (Training(family="gpt2", recipe="fast"), {"name", "search", "config", "start", "origin"}),
         (Corpus(books="books"), {"books", "wikipedia"}),  # their content is in the key
         (Design(standardise=True), set()),
         (Context(positions="centred"), set()),

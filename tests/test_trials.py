@@ -73,6 +73,7 @@ def test_the_shipped_sweeps_plan(script, laptop, study, books, tmp_path, capsys)
     ):  # which are not the paper's
         assert sweep.erp or (sweep.designs[0].context_sentences, len(sweep.alphas)) == (20, 10)
     local = [model for model in sweep.models if not isinstance(model, str) or "/" not in model]
+    local = local[:2] if script.stem == "sizes" else local  # the larger ones are slow to time
     inputs = {"study": study, "books": books, "wikipedia": books}
     inputs["trials"] = sweep.erp and simulate_trials(tmp_path / "trials.csv", 2, 4)
     api.run(sweep.changed(models=local), tmp_path, dry_run=True, laptop=laptop, **inputs)

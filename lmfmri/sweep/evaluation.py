@@ -24,6 +24,7 @@ from lmfmri.sweep.status import Ledger
 
 # Loading and running a model takes about this many times the size of its files.
 _MODEL_MEMORY_FACTOR = 3
+_SLOW_MODEL_BYTES = 3e6  # of memory; even an untrained twin's tokenizer files come to this
 _BATCHES_IN_THE_DRIVER = 2000  # so few are summarised sooner than a task would start
 # Each wave starts workers of its own, so while training it waits this long to gather checkpoints.
 _GATHER_SECONDS = 20.0
@@ -203,7 +204,9 @@ class Evaluation:
             except Exception as error:
                 errors[key] = describe_failure(error)
         title = "Extracting features of {n} models"
-        errors |= self._runtime.run(title, store, calls, gpu=True, memory_bytes=sizes.__getitem__)
+        long = sum(sizes[key] > _SLOW_MODEL_BYTES for key in calls) > 1  # a core each is quicker
+        needs = {"gpu": True, "memory_bytes": sizes.__getitem__, "long": long}
+        errors |= self._runtime.run(title, store, calls, **needs)
         return {needed[key].key: cause for key, cause in errors.items()}
 
     def _score(self, controls: Iterable[Control]) -> dict[str, str]:
