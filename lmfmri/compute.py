@@ -109,6 +109,7 @@ def suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         _HAS_ONEDNN
         and x.is_cpu
+        and not torch.compiler.is_compiling()
         and not torch.is_autocast_enabled("cpu")
         and x.ndim >= 2 == weight.ndim
         and x.dtype == weight.dtype == torch.float32

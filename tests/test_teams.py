@@ -7,14 +7,18 @@ import ordeal
 import pytest
 import watched
 from builders import COMMAND
+from ray import tune
 from safetensors.numpy import load_file
 from test_training import make_job
+from test_trials import TINY, make_sweep
 
-from lmfmri.actors.allocation import allocate
+from lmfmri import api
+from lmfmri.actors.allocation import Allocation, allocate, count_at_once
 from lmfmri.actors.capacity import Capacity, Node
-from lmfmri.errors import InputError
+from lmfmri.errors import IncompleteSweepError, InputError
+from lmfmri.results import Results
 from lmfmri.store import Store
-from lmfmri.sweep import Resources, Training
+from lmfmri.sweep import Resources, Training, search
 
 SCRIPT = """
 from lmfmri.sweep import Corpus, Resources, Sweep, Training
@@ -24,7 +28,7 @@ sweep = Sweep(
     study="study/study.yaml",
     corpus=Corpus(books="{books}", evaluation_bytes=4000),
     models=[Training(family="lstm", epochs=2, learning_rate=2, **size)],
-    checkpoints=2,
+    checkpoints=4,
     resources=Resources(trial_workers={workers}),
 )
 """
@@ -44,7 +48,9 @@ def test_a_step_in_parts_is_the_whole_step_with_its_dropout_and_masks(
     assert losses[1] == pytest.approx(losses[0], rel=2e-5)
 
 
-def test_two_workers_of_which_one_is_killed_end_where_one_does(study, books, tmp_path):
+def test_two_workers_of_which_one_and_then_both_are_killed_end_where_one_does(
+    study, books, tmp_path
+):
     def start(out, workers, before=()):
         (tmp_path / "team.py").write_text(SCRIPT.format(books=books, workers=workers))
         command = [*before, *COMMAND, "run", "team.py", "--out", out]
@@ -55,6 +61,9 @@ def test_two_workers_of_which_one_is_killed_end_where_one_does(study, books, tmp
     team = ordeal.workers(driver, "ray::RayTrainWorker")
     assert len(team) == 2
     team[0].kill()
+    saved = {file: file.stat().st_mtime_ns for file in tmp_path.glob("two/store/training/*/state")}
+    ordeal.wait_for(lambda: any(f.stat().st_mtime_ns != t for f, t in saved.items()))
+    ordeal.workers(driver, "ray::ImplicitFunc")[0].kill()  # and then the trial itself
     ordeal.finish(driver)
     assert watched.beyond_loopback((tmp_path / "trace").read_text()) == []
     ordeal.finish(start("one", 1))
@@ -67,10 +76,29 @@ def test_two_workers_of_which_one_is_killed_end_where_one_does(study, books, tmp
         for out in ("one", "two")
     ]
     assert found[0].keys() == found[1].keys()
-    assert len(found[0]) == 4
+    assert len(found[0]) == 6
     for key, weights in found[0].items():
         for name, values in weights.items():
             np.testing.assert_allclose(found[1][key][name], values, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_search_on_teams_goes_on_past_stopped_and_diverged_trials(study, books, tmp_path):
+    rates = tune.loguniform(0.01, 10)
+    models = search(family="lstm", learning_rate=rates, samples=3, **TINY)
+    models += [Training(family="lstm", name="wild", learning_rate=1e6, **TINY)]
+    sweep = make_sweep(study, books, models, resources=Resources(cpus=2, trial_workers=2))
+    with pytest.raises(IncompleteSweepError, match="wild: It diverged"):
+        api.run(sweep, tmp_path)
+    results = Results.open(tmp_path)
+    assert len(results) == 3
+    assert results["lstm-search2"].params["stopped_early"]
+
+
+def test_no_more_trials_begin_than_have_room_beside_a_team():
+    capacity, needs = Capacity.of([Node(64, 8, 1e12)]), {"CPU": 8, "GPU": 1}
+    for sizes, expected in [([1] * 20, None), ([2] * 20, 4), ([5, 2, 1, 1, 1], 3), ([8, 1], 1)]:
+        assert count_at_once([Allocation(n, needs) for n in sizes], capacity) == expected
 
 
 def workers_of(trials, nodes, **resources):

@@ -1,7 +1,8 @@
 """What each trial asks of the cluster. Spare GPUs go to the longest trials."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from lmfmri.actors.capacity import NO_GPU, Capacity
@@ -23,7 +24,7 @@ class Allocation(NamedTuple):
 def allocate(
     trials: Mapping[str, tuple[Training, float]], resources: Resources, capacity: Capacity
 ) -> dict[str, Allocation]:
-    """Share the cluster among trials, each with its training tokens. The longest comes first."""
+    """Share the cluster among trials, each with its training tokens. The largest comes first."""
     gpus = float(capacity.gpus > 0) if resources.trial_gpus is None else resources.trial_gpus
     work = {key: settings.kind.operations(settings, n) for key, (settings, n) in trials.items()}
     most = {key: settings.kind.most_workers(settings) for key, (settings, _) in trials.items()}
@@ -37,7 +38,7 @@ def allocate(
 
     cpus = resources.trial_cpus or capacity.threads(sum(workers.values()), gpus)
     allocations = {}
-    for key in sorted(trials, key=lambda key: -work[key] / workers[key]):
+    for key in sorted(trials, key=lambda key: (-workers[key], -work[key])):
         settings, needs = trials[key][0], {"CPU": float(cpus), "GPU": gpus}
         if not (gpus and settings.kind.uses_gpu):
             # In whole gigabytes, since Tune reuses a process only for a trial that asks the same.
@@ -47,6 +48,19 @@ def allocate(
                 needs |= {"CPU": min(resources.trial_cpus or math.inf, max(own)), NO_GPU: 1}
         allocations[key] = Allocation(workers[key], needs)
     return allocations
+
+
+def count_at_once(allocations: Sequence[Allocation], capacity: Capacity) -> int | None:
+    """Return how many of the first trials fit together, or None if none is a team.
+
+    A team asks for its workers only once its trial has begun. So no more trials may begin than
+    fit, or later ones would take its place.
+    """
+    n_workers, needs = allocations[0]
+    if n_workers == 1:
+        return None
+    room = capacity.slots(needs["CPU"], needs.get("GPU", 0), needs.get("memory", 0))
+    return max(1, sum(n <= room for n in accumulate(each.n_workers for each in allocations)))
 
 
 def share_gpus(work: Mapping[str, float], most: Mapping[str, float], n_gpus: int) -> dict[str, int]:

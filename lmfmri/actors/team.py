@@ -18,6 +18,7 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Empty, Queue
 
 from lmfmri.actors.runtime import RETRIES, use_threads
@@ -28,7 +29,7 @@ from lmfmri.training.loop import Progress, follow, train
 
 # The others wait while the first worker validates and writes a checkpoint.
 _PATIENCE = timedelta(hours=2)
-_END_SECONDS = 3
+_END_SECONDS, _LEAVING_SECONDS = 3, 300
 
 
 def train_together(
@@ -56,6 +57,9 @@ def train_together(
             **storage,
         ),
     )
+    _release(store, job)
+    # Tune would end a stopped trial's process before its team had given back its resources.
+    os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = str(_LEAVING_SECONDS)
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     with ThreadPoolExecutor(1) as thread:
         fitting = thread.submit(trainer.fit)
@@ -73,6 +77,18 @@ def train_together(
                 answers.put(None)
                 with suppress(TimeoutError):
                     fitting.exception(timeout=1)
+
+
+def _release(store: Store, job: Job) -> None:
+    """Free the resources of a team whose trial died. Ray would need its dashboard for that."""
+    if store.has(key := _reservation_key(job)):
+        group = PlacementGroup(ray.PlacementGroupID(bytes.fromhex(store.read_json(key))))
+        ray.util.remove_placement_group(group)
+        store.remove(key)
+
+
+def _reservation_key(job: Job) -> str:
+    return f"{DRAFTS}/tune/teams/{job.key}"
 
 
 class _SharedGpuBackend(Backend):
@@ -105,6 +121,8 @@ def _work(
     device = _join(store.place.local / DRAFTS, gpu="GPU" in needs)
     try:
         store.require_reachable()
+        if not distributed.get_rank() and (group := ray.util.get_current_placement_group()):
+            store.write_json(_reservation_key(job), group.id.hex())
         if distributed.get_rank():
             follow(store, job, device, team.announced())
             return

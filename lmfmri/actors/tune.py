@@ -9,7 +9,7 @@ from typing import Any
 from ray import tune
 
 from lmfmri.actors import overrides
-from lmfmri.actors.allocation import Allocation, allocate
+from lmfmri.actors.allocation import Allocation, allocate, count_at_once
 from lmfmri.actors.resources import Resources
 from lmfmri.actors.runtime import RETRIES, Runtime, use_threads
 from lmfmri.actors.stopping import GroupedAsha
@@ -59,6 +59,8 @@ def run_trials(
         return tune.PlacementGroupFactory([each if n_workers == 1 else {"memory": _WAITING_BYTES}])
 
     trial = tune.with_parameters(_trial, store=store, work=work, allocations=allocations)
+    # Under such a limit Tune stalls while it reuses a process, and a team's has nothing to keep.
+    at_once = count_at_once(list(allocations.values()), capacity)
     scheduler = GroupedAsha(store, stoppable) if stoppable else None
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
@@ -68,7 +70,9 @@ def run_trials(
         results: Any = tune.Tuner(
             tune.with_resources(trial, needs),
             param_space={"key": tune.grid_search(list(allocations))},
-            tune_config=tune.TuneConfig(reuse_actors=True, scheduler=scheduler),
+            tune_config=tune.TuneConfig(
+                reuse_actors=at_once is None, scheduler=scheduler, max_concurrent_trials=at_once
+            ),
             run_config=tune.RunConfig(
                 name=uuid.uuid4().hex[:8],
                 verbose=0,

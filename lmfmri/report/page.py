@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from lmfmri.outputs import as_text
+from lmfmri.report.figures.charts import WIDTH
 from lmfmri.report.titles import TITLES
 from lmfmri.results import Results
 
@@ -89,6 +90,8 @@ class Page:
             figure.set_figheight(height := height + _TITLE_INCHES)
             foot, head = _LABEL_INCHES / height, _TITLE_INCHES / height
             engine.set(rect=(0, foot, 1, 1 - foot - head))
+            if width < WIDTH:  # its ticks change with the layout, and may push a label out
+                engine.execute(figure)
         figure.text(0.05 / width, 1 - 0.05 / height, TITLES[png.stem], va="top", size=10)
         if self._simulated[-1]:
             figure.text(

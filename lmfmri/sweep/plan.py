@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -76,7 +77,12 @@ class Plan:
         return is_light and not (self.corpus or self.sweep.resources.actors)
 
     def may_stop(self, job: Job) -> bool:
-        return self.sweep.early_stopping or job.settings.search is not None
+        return self.sweep.early_stopping or job.key not in self._listed_keys
+
+    @cached_property
+    def _listed_keys(self) -> set[str]:
+        """The trainings that were asked for by themselves, even if a search has drawn them too."""
+        return {job.key for job in self.jobs if job.settings.search is None}
 
     def is_trained(self, job: Job) -> bool:
         return not self.store.missing(map(job.checkpoint_key, self.steps(job)))

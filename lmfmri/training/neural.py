@@ -172,7 +172,7 @@ class NeuralLearner:
         with ExitStack() as stack:
             if self._settings.precision == "bfloat16":
                 stack.enter_context(torch.autocast(self._device.type, torch.bfloat16))
-            if self._device.type == "cpu":
+            if self._device.type == "cpu" and self._loss == self.recipe.loss:  # not compiled
                 stack.enter_context(FastProducts())
             yield
 

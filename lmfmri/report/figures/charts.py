@@ -8,7 +8,13 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import (
+    EngFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    StrMethodFormatter,
+)
 
 from lmfmri.arrays import AnyArray
 from lmfmri.results.records import Result
@@ -184,6 +190,11 @@ def score_by_size(results: Sequence[Result]) -> Figure | None:
             color=_colour(first) if first.trained else "0.55",
             label=name if first.trained else f"{name}, untrained",
         )  # fmt: skip
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 3)),
+        major_formatter=EngFormatter(sep=" "),
+        minor_formatter=NullFormatter(),
+    )
     figure.legend(loc="outside right upper", fontsize=6)
     return figure
 

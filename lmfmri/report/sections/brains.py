@@ -188,4 +188,6 @@ def _training(page: Page) -> None:
     caption = f"Brain score against the number of parameters. {page.intervals}"
     page.figure(section, "sizes", charts.score_by_size(results), caption, names)
     caption = "Validation loss (solid) and training loss (dotted), leaving out step 0."
+    if any(result.params.get("recipe") == "fast" for result in results):
+        caption += " The fast recipe's training loss is over a sample of the vocabulary."
     page.figure(section, "convergence", charts.convergence(results), caption, names)
