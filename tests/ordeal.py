@@ -47,7 +47,7 @@ def start(folder, out, **environment):
 def finish(driver, status=0):
     _, log = driver.communicate(timeout=600)
     assert driver.returncode == status, log
-    assert "Traceback" not in log
+    assert "Traceback" not in log, log
     return log
 
 

@@ -32,11 +32,11 @@ class GroupedAsha(FIFOScheduler):
                 self._judge(job, step, loss)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        """Mark a stop in the history, for the trial to obey. Tune would not let its team leave."""
         job = self._jobs.get(trial.config["key"])
         if job and "step" in result and self._judge(job, result["step"], result["validation_loss"]):
             history = replace(job.read_history(self._store), stopped_at=result["step"])
             job.write_history(self._store, history)
-            return self.STOP
         return self.CONTINUE
 
     def _judge(self, job: Job, step: int, loss: float) -> bool:

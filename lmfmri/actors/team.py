@@ -29,7 +29,7 @@ from lmfmri.training.loop import Progress, follow, train
 
 # The others wait while the first worker validates and writes a checkpoint.
 _PATIENCE = timedelta(hours=2)
-_END_SECONDS, _LEAVING_SECONDS = 3, 300
+_END_SECONDS = 3
 
 
 def train_together(
@@ -58,8 +58,6 @@ def train_together(
         ),
     )
     _release(store, job)
-    # Tune would end a stopped trial's process before its team had given back its resources.
-    os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = str(_LEAVING_SECONDS)
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     with ThreadPoolExecutor(1) as thread:
         fitting = thread.submit(trainer.fit)

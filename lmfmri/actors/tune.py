@@ -58,7 +58,13 @@ def run_trials(
         # Ray Train asks for a team's resources, and its trial only waits.
         return tune.PlacementGroupFactory([each if n_workers == 1 else {"memory": _WAITING_BYTES}])
 
-    trial = tune.with_parameters(_trial, store=store, work=work, allocations=allocations)
+    trial = tune.with_parameters(
+        _trial,
+        store=store,
+        work=work,
+        allocations=allocations,
+        stoppable={job.key for job in stoppable},
+    )
     # Under such a limit Tune stalls while it reuses a process, and a team's has nothing to keep.
     at_once = count_at_once(list(allocations.values()), capacity)
     scheduler = GroupedAsha(store, stoppable) if stoppable else None
@@ -103,7 +109,11 @@ def _storage(store: Store) -> dict[str, Any]:
 
 
 def _trial(
-    config: dict[str, Any], store: Store, work: Work, allocations: dict[str, Allocation]
+    config: dict[str, Any],
+    store: Store,
+    work: Work,
+    allocations: dict[str, Allocation],
+    stoppable: set[str],
 ) -> None:
     """Train one model. Errors are reported, so that Tune retries only a process that has died."""
     (job, checkpoints), (n_workers, needs) = work[config["key"]], allocations[config["key"]]
@@ -120,6 +130,8 @@ def _trial(
             for report in reports:
                 percent, history = 100 * report.step / report.n_steps, job.read_history(store)
                 tune.report({"percent": percent, "history": vars(history), **vars(report)})
+                if job.key in stoppable and job.read_history(store).stopped_at == report.step:
+                    break
         if (step := job.read_history(store).diverged_at) is not None:
             tune.report({"failure": describe_divergence(step)})
     except DamagedEntryError as error:
