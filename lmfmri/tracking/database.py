@@ -76,6 +76,7 @@ def open_client(uri: str) -> Any:
     from mlflow import MlflowClient
 
     logging.getLogger("mlflow").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db").setLevel(logging.CRITICAL)  # it logs what it then raises
     return MlflowClient(uri)
 
 
