@@ -109,6 +109,9 @@ def score(
         _control("Partition variance between two models. Repeat it for more.", metavar="A B"),
     ] = None,
     subject_maps: Annotated[bool, _control("Test each subject's map.", "--subject-maps")] = False,
+    whole_maps: Annotated[
+        bool, _control("Score layers outside the voxel set too.", "--whole-maps")
+    ] = False,
     seeds: Annotated[int, _control("Draws of each untrained model.")] = 1,
     context_tokens: _Tokens = None,
     context_sentences: _Sentences = None,
@@ -143,7 +146,7 @@ def score(
         [*model, *(name for pair in partition or [] for name in pair)],
         out,
         designs=design_grid(**axes),
-        controls=controls | {"partitions": partition or []},
+        controls=controls | {"partitions": partition or [], "whole_maps": whole_maps},
         seeds=seeds,
         alphas=alpha,
         alpha_choice=alpha_choice,

@@ -27,7 +27,10 @@ SHARD_VOXELS = 4096
 
 @dataclass(frozen=True)
 class Shard:
-    """The usable voxels `start:stop` of a prepared subject, whose `tag` it has."""
+    """The usable voxels `start:stop` of a prepared subject, whose `tag` it has.
+
+    If it has `counted` (test scores, voxels), only voxels that count in some fold are scored.
+    """
 
     kind: ClassVar[str] = "shard"
 
@@ -36,15 +39,27 @@ class Shard:
     start: int
     stop: int
     splits: Splits = field(compare=False)
+    selection: str = ""  # the hash of `counted`
+    counted: Mask | None = field(default=None, compare=False)
 
     @cached_property
     def name(self) -> str:
         """Its file among a problem's results."""
-        return f"{self.tag.partition('/')[2]}-{self.start}-{self.stop}"
+        name = f"{self.tag.partition('/')[2]}-{self.start}-{self.stop}"
+        return f"{name}-{self.selection}" if self.selection else name
 
     @property
-    def cost(self) -> int:
+    def width(self) -> int:
         return self.stop - self.start
+
+    @cached_property
+    def scored(self) -> Indices | slice:
+        """Those of its voxels that are scored."""
+        return slice(None) if self.counted is None else np.flatnonzero(self.counted.any(axis=0))
+
+    @cached_property
+    def cost(self) -> int:
+        return len(np.arange(self.width)[self.scored])
 
 
 @dataclass(frozen=True)

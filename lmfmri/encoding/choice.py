@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmfmri.arrays import AnyArray, Array, Indices
+from lmfmri.arrays import AnyArray, Array, Indices, Mask
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.scores import TIE
 
@@ -35,11 +35,15 @@ class Fits(NamedTuple):
 
 @dataclass(frozen=True)
 class Pools:
-    """Groups of consecutive voxels, of these `sizes`. With sizes of 1 each chooses alone."""
+    """Groups of consecutive voxels, of these `sizes`. With sizes of 1 each chooses alone.
+
+    `counted` marks the (folds, voxels) that have a say in their pool's choice. By default, all do.
+    """
 
     sizes: Sequence[int]
     n_scans: int
     criterion: Criterion = "r"
+    counted: Mask | None = None
 
     def choose(self, fits: Fits, favour: float = 0) -> Fits:
         return fits.take(self.best(fits.inner, favour))
@@ -58,10 +62,10 @@ class Pools:
         A fit that some scored voxel lacks is NaN in that voxel's pool.
         """
         scored, starts = np.isfinite(inner).any(axis=0), np.cumsum(self.sizes) - self.sizes
+        scored = scored if self.counted is None else scored & self.counted
         counts = np.add.reduceat(scored, starts, axis=-1, dtype=np.float64).clip(min=1)
-        return np.add.reduceat(
-            np.where(scored, inner, 0), starts, axis=-1, dtype=np.float64
-        ) / counts, counts
+        sums = np.add.reduceat(np.where(scored, inner, 0), starts, axis=-1, dtype=np.float64)
+        return sums / counts, counts
 
     def spread(self, by_pool: AnyArray) -> AnyArray:
         return np.repeat(by_pool, self.sizes, axis=-1)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lmfmri.arrays import Array
+from lmfmri.arrays import Array, Mask
 from lmfmri.encoding.alphas import Criterion
 from lmfmri.encoding.choice import CLEARLY, SLIGHTLY, Fits, Pools
 from lmfmri.encoding.ridge import make_solver
@@ -65,12 +65,17 @@ class GainSolver:
         if self.nuisance is not None:
             self._baseline = solver(groups[0], self.nuisance, self._n_scans * _NUISANCE_ALPHAS)
 
-    def score(self, responses: Sequence[Array], sizes: Sequence[int] | None = None) -> Controlled:
+    def score(
+        self,
+        responses: Sequence[Array],
+        sizes: Sequence[int] | None = None,
+        counted: Mask | None = None,
+    ) -> Controlled:
         """Score one (scans, voxels) array per run.
 
-        `sizes` are those of the pools of consecutive voxels. By default all are one.
+        `sizes` and `counted` are those of `Pools`. By default all voxels are one pool.
         """
-        pools = self._pools(responses, sizes)
+        pools = replace(self._pools(responses, sizes), counted=counted)
         model, table = self._score_model(responses, pools, joint=True)
         if self._baseline is None:
             return Controlled(model)
@@ -106,7 +111,7 @@ class GainSolver:
         self, responses: Sequence[Array], pools: Pools, *, joint: bool
     ) -> tuple[RidgeScores, Fits]:
         if not self._share_alpha:
-            pools = replace(pools, sizes=[1] * sum(pools.sizes))
+            pools = replace(pools, sizes=[1] * sum(pools.sizes), counted=None)
         return self._model.score_in_pools(responses, pools, joint=joint)
 
 

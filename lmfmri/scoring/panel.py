@@ -12,6 +12,7 @@ from lmfmri.data.subject import Shard, Subject
 from lmfmri.encoding.choice import Fits, Pools
 from lmfmri.scoring.cohort import Cohort, find_cohorts
 from lmfmri.scoring.problems import Batch, Problem, Regression
+from lmfmri.scoring.thinning import counted_in, thin
 from lmfmri.scoring.voxels import VoxelSet, score_in
 from lmfmri.store import Store, make_key
 
@@ -54,6 +55,23 @@ class Panel:
         subjects = (subject for cohort in self.cohorts for subject in cohort.subjects)
         return list(dict.fromkeys(shard for each in subjects for shard in each.shards))
 
+    def shards_of(self, subject: Subject, *, thinned: bool) -> list[Shard]:
+        """Return a subject's shards. `thinned` ones have only the voxel set."""
+        return self._thinned[subject.name] if thinned else subject.shards
+
+    @cached_property
+    def thinned_shards(self) -> list[Shard]:
+        subjects = (subject for cohort in self.cohorts for subject in cohort.subjects)
+        return list(dict.fromkeys(shard for each in subjects for shard in self._thinned[each.name]))
+
+    @cached_property
+    def can_be_thinned(self) -> bool:
+        return any(shard.selection for shard in self.thinned_shards)
+
+    @cached_property
+    def _thinned(self) -> dict[str, list[Shard]]:
+        return {each.name: thin(each.shards, self.voxels.of(each)) for each in self.subjects}
+
     @cached_property
     def n_labels(self) -> int:
         return 1 + max(max(subject.splits.labels) for subject in self.subjects)
@@ -68,11 +86,11 @@ class Panel:
         stored = self.store.place.map(self.store.read_arrays, keys)
         return {name: np.hstack([each[name] for each in stored]) for name in stored[0]}
 
-    def choose(self, subject: Subject, fits: Sequence[Arrays]) -> Array:
+    def choose(self, subject: Subject, fits: Sequence[Arrays], *, thinned: bool = False) -> Array:
         """Return the results of whichever of a subject's fits the inner folds choose."""
-        sizes, splits = [shard.cost for shard in subject.shards], subject.splits
-        training = splits.sizes()[: splits.n_train]
-        pools = Pools(sizes, sum(training), self.regression.criterion)
+        shards, splits = self.shards_of(subject, thinned=thinned), subject.splits
+        sizes, n_scans = [shard.width for shard in shards], sum(splits.sizes()[: splits.n_train])
+        pools = Pools(sizes, n_scans, self.regression.criterion, counted_in(shards))
         return pools.choose(Fits.stack([(fit["inner"], fit["r"]) for fit in fits])).test
 
     def score(self, subject: Subject, results: Array) -> float:

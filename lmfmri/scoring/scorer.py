@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmfmri.arrays import Array, Arrays
+from lmfmri.arrays import Array, Arrays, Mask
 from lmfmri.data.subject import Shard, map_subject
 from lmfmri.encoding.bands import join_bands, two_band_weights
 from lmfmri.encoding.splits import Splits
 from lmfmri.scoring.extraction import read_design
 from lmfmri.scoring.problems import Batch, Problem, Refit, Regression, bundles
+from lmfmri.scoring.thinning import counted_in
 from lmfmri.store import Store
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Fitter:
 
     def responses(self, shard: Shard) -> list[Array]:
         """Return each fold's (rows, voxels)."""
-        series = map_subject(self.store, shard.subject_key)[shard.start : shard.stop]
+        series = map_subject(self.store, shard.subject_key)[shard.start : shard.stop][shard.scored]
         return self.splits.of_series(series, self.problem.trim)
 
     def score(self, batches: list[Batch]) -> None:
@@ -81,7 +82,8 @@ class Fitter:
             for number, bundle in enumerate(groups, 1):
                 responses = reading.popleft().result()
                 reading.extend(reader.submit(self._read, b) for b in groups[number : number + 1])
-                found = self.solver.score(responses, [s.cost for s in bundle])  # each is a pool
+                sizes = [shard.cost for shard in bundle]  # each is a pool
+                found = self.solver.score(responses, sizes, _counted(bundle))
                 written.append(writer.submit(self._write_shards, bundle, keys, found))
         for each in written:
             each.result()
@@ -103,11 +105,15 @@ class Fitter:
     def _write_shards(self, bundle: list[Shard], keys: dict[Batch, str], found: Controlled) -> None:
         arrays = {"r": found.model.fold_r, "baseline": found.baseline, "gain": found.gain}
         arrays |= {"inner": found.model.fold_inner, "end": found.model.fold_end}
+        present = {name: values for name, values in arrays.items() if values is not None}
         stops = dict(zip(bundle, np.cumsum([shard.cost for shard in bundle]), strict=True))
 
         def write(shard: Shard) -> None:
             own = np.s_[:, stops[shard] - shard.cost : stops[shard]]
-            self._write(keys[shard], {n: a[own] for n, a in arrays.items() if a is not None})
+            whole = {n: np.full((len(a), shard.width), np.nan) for n, a in present.items()}
+            for name, values in whole.items():
+                values[:, shard.scored] = present[name][own]
+            self._write(keys[shard], whole)
 
         self.store.place.map(write, bundle)
 
@@ -118,3 +124,8 @@ class Fitter:
     def _write(self, key: str, arrays: Arrays) -> None:
         kinds = {name: np.float16 if name == "end" else np.float32 for name in arrays}
         self.store.write_arrays(key, {name: a.astype(kinds[name]) for name, a in arrays.items()})
+
+
+def _counted(bundle: list[Shard]) -> Mask | None:
+    counted = counted_in(bundle)
+    return None if counted is None else counted[:, counted.any(axis=0)]

@@ -9,7 +9,7 @@ from lmfmri.models.sources import Source
 from lmfmri.scoring.controls import Controls
 from lmfmri.scoring.controls.control import Control
 from lmfmri.scoring.controls.partition import Partition
-from lmfmri.scoring.controls.scores import Scores
+from lmfmri.scoring.controls.scores import CurveScores, Scores
 from lmfmri.scoring.design import Design
 from lmfmri.scoring.extraction import Extraction
 from lmfmri.scoring.panel import Panel
@@ -39,11 +39,14 @@ class Scoring:
         nuisance = self.extraction.nuisance_key(design) if self.settings.gain else None
         return Problem(self.extraction.design_key(source, design), design.trim, nuisance)
 
-    def controls(
-        self, panel: Panel, source: Source, design: Design, *, final: bool
-    ) -> list[Control]:
-        """Return what to find out, the scores first. An earlier checkpoint gets only those."""
-        problem, kinds = self.problem(source, design), self.settings.chosen() if final else [Scores]
+    def scores(self, panel: Panel, source: Source, design: Design, *, between: bool) -> Scores:
+        """Return the scores alone of one step of a model, which may lie `between` its ends."""
+        kind = CurveScores if between else Scores
+        return kind(panel, self.settings, self.problem(source, design))
+
+    def controls(self, panel: Panel, source: Source, design: Design) -> list[Control]:
+        """Return what to find out about a finished model, the scores first."""
+        problem, kinds = self.problem(source, design), self.settings.chosen()
         usable = [kind for kind in kinds if source.reads_text or not kind.needs_layers]
         return [kind(panel, self.settings, problem) for kind in usable]
 

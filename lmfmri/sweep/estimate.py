@@ -103,9 +103,10 @@ def _model_state(plan: Plan, sources: list[Source], shards: list[Shard] | None) 
     store, scoring = plan.store, plan.scoring
     stored = not any(store.missing(plan.extraction.keys(source)) for source in sources)
     if stored and scoring:
+        # Those between the ends may be thinned, and are scored before the last.
         stored = shards is not None and not any(
             scoring.regression.missing(store, scoring.problem(source, design), shards)
-            for source in sources
+            for source in (sources[0], sources[-1])
             for design in plan.sweep.designs
         )
     return "stored" if stored else "to score"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
 from queue import SimpleQueue
 
 from lmfmri.actors.features import extract
@@ -122,13 +123,17 @@ class Evaluation:
         scoring, panel = self._plan.scoring, self._panel
         if not (scoring and panel):
             return []
-        final = any(
-            self._models[name].source.key == source.key for name in self._owners[source.key]
-        )
-        by_design = (
-            scoring.controls(panel, source, d, final=final) for d in self._plan.sweep.designs
-        )
-        return [control for controls in by_design for control in controls]
+        controls: list[Control] = []
+        for (name, step), design in product(
+            self._owners[source.key].items(), self._plan.sweep.designs
+        ):
+            if step == (model := self._models[name]).step:
+                controls += scoring.controls(panel, source, design)
+            else:
+                controls.append(
+                    scoring.scores(panel, source, design, between=model.is_between(step))
+                )
+        return controls
 
     def _last_keys(self, sources: Iterable[Source]) -> list[str]:
         """Return the keys that are stored last for these."""
@@ -172,7 +177,7 @@ class Evaluation:
             self._emit(Scored(model.name, model.name, step, figures))
             return
         for row, design in plan.sweep.rows(model.id).items():
-            (scores,) = plan.scoring.controls(panel, source, design, final=False)
+            scores = plan.scoring.scores(panel, source, design, between=model.is_between(step))
             means = {
                 n: float(mean_of_known(v)) for n, v in scores.read("brain_score", "gain").items()
             }

@@ -59,6 +59,9 @@ class PlannedModel:
     def source(self) -> Source:
         return self.sources[self.step]
 
+    def is_between(self, step: int) -> bool:
+        return min(self.sources) < step < self.step
+
     @property
     def curve(self) -> dict[int, Source]:
         """The sources that make a curve over steps. One alone makes none."""

@@ -37,7 +37,7 @@ class Recorder:
 
     def result(self, model: PlannedModel, name: str, design: Design, software: Software) -> Result:
         scoring, panel = self.scoring, self.panel
-        controls = scoring.controls(panel, model.source, design, final=True)
+        controls = scoring.controls(panel, model.source, design)
         record = dict(vars(describe(scoring.store, scoring.extraction, software, model)))
         record |= {"model": name, "params": model.params | self.params(design)}
         record["p_values"] = {"p_score": math.nan, "p_gain": math.nan}
@@ -45,7 +45,7 @@ class Recorder:
             control.add_to(record)
         uses = [key for control in controls for key in control.uses()]
         for step, source in model.curve.items():
-            (scores,) = scoring.controls(panel, source, design, final=False)
+            scores = scoring.scores(panel, source, design, between=model.is_between(step))
             uses += scores.uses()
             for measure, values in scores.read("brain_score", "gain").items():
                 record["curves"].setdefault(measure, []).append(

@@ -25,6 +25,8 @@ class Controls(Settings):
     sample: Annotated[int, Field(ge=1)] | None = None
     """Limits that null to about so many voxels, over subjects. By default it has the whole set."""
     layers: Annotated[bool, Layers] = False
+    whole_maps: bool = False
+    """Whether single layers and intermediate checkpoints are scored outside the voxel set too."""
     subject_maps: Annotated[bool, SubjectMaps] = False
     partitions: tuple[tuple[str, str], ...] = ()
     """Pairs of models between which to partition variance."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lmfmri.arrays import Arrays
+from lmfmri.data.subject import Shard
 from lmfmri.scoring.panel import Panel
 from lmfmri.scoring.problems import Problem, Work
 from lmfmri.scoring.stage import Stage
@@ -30,6 +31,7 @@ class Control(ABC):
     kind: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ()
     needs_layers: ClassVar[bool] = False
+    may_thin: ClassVar[bool] = False
 
     panel: Panel
     settings: Controls
@@ -40,13 +42,22 @@ class Control(ABC):
         """Return any work that all models share, which is done first."""
         return []
 
+    @property
+    def is_thinned(self) -> bool:
+        """Whether it scores only the voxel set. See `lmfmri.scoring.thinning`."""
+        return self.may_thin and not self.settings.whole_maps and self.panel.can_be_thinned
+
+    @property
+    def shards(self) -> list[Shard]:
+        return self.panel.thinned_shards if self.is_thinned else self.panel.shards
+
     def key_fields(self) -> list[Any]:
         """Return all that can change the summary, besides the panel."""
         return [self.problem.key_fields()]
 
     def work(self) -> Work:
         """Return the batches to score. The model's design is stored by now."""
-        return {self.problem: self.panel.shards}
+        return {self.problem: self.shards}
 
     @abstractmethod
     def summarise(self) -> Arrays:
@@ -57,7 +68,8 @@ class Control(ABC):
 
     @cached_property
     def key(self) -> str:
-        return make_key("summary", kind=self.kind, about=self.key_fields(), of=self.panel.key)
+        about = [*self.key_fields(), "thinned"] if self.is_thinned else self.key_fields()
+        return make_key("summary", kind=self.kind, about=about, of=self.panel.key)
 
     def store_summary(self) -> None:
         self.panel.store.write_arrays(self.key, self.summarise())

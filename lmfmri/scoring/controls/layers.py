@@ -20,7 +20,7 @@ class Layers(Control):
 
     kind = "layers"
     columns = ("best_layer_score",)
-    needs_layers = True
+    needs_layers = may_thin = True
 
     def key_fields(self) -> list[Any]:
         return [replace(self.problem, nuisance=None).key_fields()]
@@ -28,7 +28,7 @@ class Layers(Control):
     def work(self) -> Work:
         n_layers = len(self.panel.store.read_arrays(self.problem.design, "widths")["widths"])
         problems = [replace(self.problem, nuisance=None, layer=n) for n in range(n_layers)]
-        return dict.fromkeys(problems, self.panel.shards) if n_layers > 1 else {}
+        return dict.fromkeys(problems, self.shards) if n_layers > 1 else {}
 
     def summarise(self) -> Arrays:
         panel, problems = self.panel, list(self.work())
@@ -37,11 +37,14 @@ class Layers(Control):
         shape = (len(problems), panel.n_labels, panel.n_channels)
         total, by_subject, own_maps = np.zeros(shape), [], []
         for subject in panel.subjects:
-            fits = [panel.read(problem, subject.shards) for problem in problems]
-            fold_r = [*(fit["r"] for fit in fits), panel.choose(subject, fits)]
+            shards = panel.shards_of(subject, thinned=self.is_thinned)
+            fits = [panel.read(problem, shards) for problem in problems]
+            best = panel.choose(subject, fits, thinned=self.is_thinned)
+            fold_r = [*(fit["r"] for fit in fits), best]
             by_subject.append([panel.fold_scores(subject, r) for r in fold_r])
             inner = [panel.by_label(subject, fit["inner"]) for fit in fits]
-            total[..., subject.voxels] += np.nan_to_num(inner)
+            mapped = panel.voxels.of(subject).any(axis=0) | (not self.is_thinned)
+            total[..., subject.voxels] += np.nan_to_num(inner) * mapped
             if panel.own_spaces:
                 own_maps.append(_most_chosen(total))
                 total[:] = 0

@@ -26,7 +26,7 @@ class Scores(Control):
         maps = {name: panel.new_map() for name in mapped}
         rows, responsive = [], np.zeros(3, dtype=np.int64)
         for index, subject in enumerate(panel.subjects):
-            found = panel.read(self.problem, subject.shards)
+            found = panel.read(self.problem, panel.shards_of(subject, thinned=self.is_thinned))
             for name, values in mapped.items():
                 maps[name][index, subject.voxels] = found[values].mean(axis=0)
             by_fold, used = _by_fold(panel, subject, found)
@@ -41,6 +41,12 @@ class Scores(Control):
             responsive += [(ends == end).sum() for end in (-1, 0, 1)]
         columns = {column: [row[column] for row in rows] for column in self.columns}
         return {**columns, **maps, "responsive_by_end": responsive}
+
+
+class CurveScores(Scores):
+    """Those of a checkpoint between a curve's ends, of which only the means are shown."""
+
+    may_thin = True
 
 
 class Folds(Control):
