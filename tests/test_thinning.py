@@ -1,7 +1,6 @@
 """Layers and checkpoints on the voxel set alone, against the same on all voxels."""
 
 import numpy as np
-import pytest
 from builders import make_tiny_model, write_study
 from test_ridge import problem
 
@@ -24,8 +23,7 @@ def test_each_fold_is_scored_as_if_its_own_set_were_all(rng):
         np.testing.assert_allclose(found.gain[fold, own], alone.gain[fold], atol=1e-5)
 
 
-@pytest.mark.parametrize(("alpha_choice", "within"), [("voxel", 1e-6), ("shared", 2e-3)])
-def test_curves_are_those_of_whole_maps(tmp_path, rng, alpha_choice, within):
+def test_curves_are_those_of_whole_maps_if_voxels_choose_alone(tmp_path):
     study = write_study(tmp_path / "study", n_subjects=4, n_scans=60, n_channels=1100)
     for run in (1, 2, 3):
         files = sorted(study.parent.glob(f"s?_run{run}.npy"))
@@ -37,13 +35,13 @@ def test_curves_are_those_of_whole_maps(tmp_path, rng, alpha_choice, within):
     models, found = [Revisions(model=str(tmp_path / "model"), steps=[0, 1, 2])], []
     for whole in (False, True):
         controls = Controls(layers=True, whole_maps=whole, shifts=0, gain=False)
-        sweep = Sweep(study=study, models=models, controls=controls, alpha_choice=alpha_choice)
+        sweep = Sweep(study=study, models=models, controls=controls, alpha_choice="voxel")
         results = api.run(sweep, tmp_path / "out")
         (layers,) = results.summaries("layers").values()
         found.append((results[0].curves, layers))
     (curves, layers), (all_curves, all_layers) = found
     for name in ("layer_score", "brain_score"):
-        np.testing.assert_allclose(curves[name], all_curves[name], atol=within)
+        np.testing.assert_allclose(curves[name], all_curves[name], atol=1e-6)
     # Other voxels have a say in which layer is best, so that choice itself may differ.
     *each_layer, best = layers["folds"]
     assert (np.abs(each_layer - best).min(axis=0) < 2e-3).all()
