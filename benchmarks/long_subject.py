@@ -8,6 +8,7 @@ scaled to five folds and all voxels, and leaves out its final fit.
 import argparse
 import contextlib
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,14 +60,23 @@ def load_folds(folder, n_voxels):
 
 
 def check(folder, results):
-    """Compare R with a direct solve in float64, at the nearest alpha of the widest grid."""
+    """Compare R with a direct solve in float64, at the alpha that its own inner folds choose."""
     (*xs, test_x), (*ys, test_y) = load_folds(folder, N_CHECKED)
-    x, y = np.vstack(xs, dtype="f8"), np.vstack(ys, dtype="f8")
-    values, vectors = linalg.eigh(x.T @ x)
-    left, right = test_x @ vectors, vectors.T @ (x.T @ y)
-    alphas = PAPER_ALPHAS[0] * (PAPER_ALPHAS[1] / PAPER_ALPHAS[0]) ** np.arange(-12, 16)
-    exact = [np.mean(zscore(left / (values + a) @ right) * zscore(test_y), axis=0) for a in alphas]
-    error = np.abs(exact - results.map(results[0].model)[:N_CHECKED]).min(axis=0).max()
+    grams, crosses = (
+        [np.float64(x).T @ np.float64(z) for x, z in zip(xs, zs, strict=True)] for zs in (xs, ys)
+    )
+
+    def scores(train, x, y):
+        values, vectors = linalg.eigh(sum(grams[n] for n in train))
+        left, right = x @ vectors, vectors.T @ sum(crosses[n] for n in train)
+        return [
+            np.mean(zscore(left / (values + a) @ right) * zscore(y), axis=0) for a in PAPER_ALPHAS
+        ]
+
+    folds = set(range(len(xs)))
+    inner = np.mean([scores(folds - {n}, xs[n], ys[n]) for n in folds], axis=0)
+    chosen = np.where(inner >= inner.max(axis=0) - 1e-6, scores(folds, test_x, test_y), np.nan)
+    error = np.nanmin(np.abs(chosen - results.map(results[0].model)[:N_CHECKED]), axis=0).max()
     assert error < 1e-5, f"lmfmri is off by {error}"
     return float(f"{error:.1g}")
 
@@ -113,7 +123,8 @@ def main():
     if not (args.folder / "study.yaml").exists():
         simulate(args.folder, args.scans // STORY_SCANS, args.voxels, args.features)
     model, out = f"features:{args.folder}/features_{{story}}.npy", args.folder / "results"
-    ours, results = timed_sweep(MEMORY_BUDGET_GB, api.score, args.folder, model, out)
+    score = partial(api.score, alphas=PAPER_ALPHAS)  # each voxel chooses, as the peer's do
+    ours, results = timed_sweep(MEMORY_BUDGET_GB, score, args.folder, model, out)
     error = check(args.folder, results)
     if args.peer_batch:
         peer = himalaya_seconds(args.folder, args.voxels, args.peer_batch)

@@ -12,6 +12,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import yaml
+from harness import report, seconds
 from ridge import SCANS
 from watching import timed_sweep
 
@@ -72,17 +73,32 @@ def describe_model(folder):
     return f"untrained:{folder / 'gpt2'}"
 
 
+def compare_layers(study, model, out):
+    """On the voxel set, beside the same on all voxels. The model's own fit is stored by now."""
+    (thinned, first), (whole, second) = (
+        seconds(api.score, study, model, out, controls={"layers": True, "whole_maps": whole})
+        for whole in (False, True)
+    )
+    curves = [np.array(each[0].curves["layer_score"])[:, 1] for each in (first, second)]
+    error = np.abs(curves[0] - curves[1]).max()
+    assert error < 0.005, curves
+    report("layers", thinned, whole, "s", difference=float(f"{error:.1g}"))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the simulated study, which is reused")
     parser.add_argument("--subjects", type=int, default=51)
     parser.add_argument("--voxels", type=int, default=26164)
+    parser.add_argument("--layers", action="store_true", help="then time its layers, both ways")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     if not (args.folder / "study.yaml").exists():
         simulate(args.folder, args.subjects, args.voxels)
     model, out = describe_model(args.folder), args.folder / "results"
     timed_sweep(MEMORY_BUDGET_GB, api.score, args.folder / "study.yaml", model, out)
+    if args.layers:
+        compare_layers(args.folder / "study.yaml", model, out)
 
 
 if __name__ == "__main__":

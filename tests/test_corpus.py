@@ -185,3 +185,34 @@ def test_refusals(tmp_path, name, content, message):
     (tmp_path / "in" / name).write_text(content)
     with pytest.raises(InputError, match=message):
         Split(tmp_path / "store", books=tmp_path / "in")
+
+
+@pytest.mark.parametrize("kind", ["bpe", "wordpiece", "word"])
+def test_encoding_by_distinct_words_equals_encoding_whole_texts(kind, rng):
+    from lmfmri.corpus.tokens import encode
+
+    parts = [
+        "the",
+        "The",
+        "didn’t",
+        "'s",
+        "ΟΔΟΣ",
+        "é",
+        "\u0301",
+        "小王子",
+        "3.5",
+        "--",
+        ",",
+        "[MASK]",
+        "😀",
+    ]
+    clean = [" ".join("".join(rng.choice(parts, 2)) for _ in range(n)) for n in (1, 30, 4000)]
+    rough = ["".join(rng.choice([*parts, " ", " ", "\n", "\xa0"], 9)) for _ in range(300)]
+    texts = [*clean, *rough, "", " ", " the", "the "]
+    tokenizer = train_tokenizer(kind, 400, lambda: texts)
+    tokenizer.encode_special_tokens = True
+    expected = []
+    for text in texts:
+        expected += [tokenizer.token_to_id(SEPARATOR[kind])]
+        expected += tokenizer.encode(text, add_special_tokens=False).ids
+    assert np.concatenate(list(encode(tokenizer, kind, texts))).tolist() == expected

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched, chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow
 from tokenizers import Tokenizer
 
 from lmfmri.arrays import AnyArray, Indices
@@ -18,6 +19,7 @@ from lmfmri.store import Store, make_key
 SHARD_BYTES = 16 * 2**20  # stored shards are known by their number alone, so this must not change
 PLAIN_TOKENIZER = "plain-tokenizer.json"  # in a published one's folder; it neither cuts nor pads
 _TOKENIZER_SAMPLE_BYTES = 256 * 2**20
+_PIECES_AT_ONCE = 1024
 _PIECE = re.compile(r".{1,8000}\S{0,1000}", re.DOTALL)
 
 
@@ -128,15 +130,32 @@ def prepare_shard(store: Store, tokens: TokenSet, key: str, rows: Rows) -> None:
 def encode(
     tokenizer: Tokenizer, kind: TokenizerKind, texts: Iterable[str], separator: int | None = None
 ) -> Iterator[AnyArray]:
-    """Yield the ids of the texts a piece at a time, each text after a separator."""
-    dtype = _id_type(tokenizer)
+    """Yield the ids of the texts in batches, each text after a separator."""
     separator = tokenizer.token_to_id(SEPARATOR[kind]) if separator is None else separator
-    for text in texts:
-        yield np.array([separator], dtype)
-        pieces = cut_pieces(text)
-        while batch := list(islice(pieces, 64)):
-            for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False):
-                yield np.array(encoding.ids, dtype)
+    pieces = (
+        piece for text in texts for piece in chain([""], cut_pieces(text))
+    )  # "" is the separator
+    for batch in batched(pieces, _PIECES_AT_ONCE):  # noqa: B911 (a GPU host's Python has no `strict`)
+        # Our own tokenizers take each word by itself, so each distinct word is encoded once.
+        splits = [kind != "published" and _is_plain(piece) for piece in batch]
+        words = [
+            word
+            for piece, split in zip(batch, splits, strict=True)
+            for word in (piece.removeprefix(" ").split(" ") if split else [piece])
+        ]
+        found = pyarrow.array(words, pyarrow.large_string()).dictionary_encode()
+        distinct = found.dictionary.to_pylist()
+        encoded = tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
+        ids = [
+            each.ids if word else [separator] for word, each in zip(distinct, encoded, strict=True)
+        ]
+        table = pyarrow.array(ids, pyarrow.large_list(pyarrow.uint32()))
+        yield table.take(found.indices).flatten().to_numpy().astype(_id_type(tokenizer))
+
+
+def _is_plain(piece: str) -> bool:
+    """Whether it is words with one space between them."""
+    return piece.isprintable() and "  " not in piece and not piece.endswith(" ")
 
 
 def cut_pieces(text: str) -> Iterator[str]:

@@ -50,7 +50,8 @@ class Scales(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> Scales:
         """Split (..., N_SCALES)."""
-        return cls(*np.split(values[..., :-2], 3, axis=-1), values[..., -2], values[..., -1])  # type: ignore[call-arg]
+        blocks = values[..., _FIRST], values[..., _JOINT], values[..., _SECOND]
+        return cls(*blocks, values[..., -2][()], values[..., -1][()])  # scalars, for one draw
 
 
 class Sums(NamedTuple):

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from lmfmri.arrays import Array, Indices
+from lmfmri.arrays import Array
 from lmfmri.erp.collapsed import Scales
 from lmfmri.erp.data import BLOCKS, ErpData, indicator
 from lmfmri.erp.psis import leave_one_out
@@ -43,51 +43,46 @@ def estimate_loo(
     weights = np.vstack([-coefficients.T, np.ones(len(coefficients))]) / (scales.sigma * 2**0.5)
     weights, offset = np.ascontiguousarray(weights), np.log(scales.sigma * (2 * math.pi) ** 0.5)
 
-    def row_costs(at: slice) -> Array:
+    def row_costs(at: slice) -> list[Array]:
         costs: Array = rows[at] @ weights
         np.add(np.square(costs, out=costs), offset, out=costs)
-        return costs
+        return [costs]
 
-    def leave_out(costs: Callable[[slice], Array], n_points: int) -> Array:
-        blocks = [slice(at, min(at + _BLOCK, n_points)) for at in range(0, n_points, _BLOCK)]
+    def leave_out(costs: Callable[[slice], list[Array]], n_points: int, size: int) -> list[Array]:
+        """Return (elpd and k, points) for each kind of point that `costs` gives."""
+
+        def block(start: int) -> list[Any]:
+            own = costs(slice(start, min(start + size, n_points)))
+            return [leave_one_out(each, efficiency) for each in own]
+
         with ThreadPoolExecutor(threads) as pool:
-            return np.hstack(
-                list(pool.map(lambda at: leave_one_out(costs(at), efficiency), blocks))
-            )
+            blocks = pool.map(block, range(0, n_points, size))
+            return [np.hstack(each) for each in zip(*blocks, strict=True)]
 
     (places, cell), item = data.cell_codes, data.codes["item"]
     shape = len(data.levels["item"]), len(data.levels["component"])
     by_cell = np.full((2, math.prod(shape)), np.nan)
     if data.by_item:
-        group_costs = partial(_group_costs, data, scales, rows, weights, offset)
-        elpd, k = leave_out(group_costs(item), shape[0])
+        costs = _item_and_cell_costs(data, scales, rows, weights, offset)
+        (elpd, k), by_cell[:, places] = leave_out(costs, shape[0], max(1, _BLOCK // shape[1]))
         by_item = elpd
-        by_cell[:, places] = (
-            (elpd, k) if shape[1] == 1 else leave_out(group_costs(cell), len(places))
-        )
     else:
-        elpd, k = leave_out(row_costs, len(item))
+        ((elpd, k),) = leave_out(row_costs, len(item), _BLOCK)
         by_item, by_cell[0, places] = np.bincount(item, elpd), np.bincount(cell, elpd)
         np.fmax.at(by_cell[1], places[cell], k)
     return Loo(elpd, k, np.asarray(by_item, dtype=np.float64), *by_cell.reshape(2, *shape))
 
 
-def _group_costs(
-    data: ErpData,
-    scales: Scales,
-    rows: sparse.csr_array,
-    weights: Array,
-    offset: Array,
-    groups: Indices,
-) -> Callable[[slice], Array]:
-    """Return what gives the costs of items, or of cells, as if they were new.
+def _item_and_cell_costs(
+    data: ErpData, scales: Scales, rows: sparse.csr_array, weights: Array, offset: Array
+) -> Callable[[slice], list[Array]]:
+    """Return what gives the costs of some items, and of their cells, as if they were new.
 
-    `groups` has each row's. Its cells' own coefficients are integrated over their prior.
+    A cell's own coefficients are integrated over their prior, and an item's cost is its cells' sum.
     """
-    ordered, edges = rows[np.argsort(groups, kind="stable")], np.cumsum([0, *np.bincount(groups)])
     (places, cell), x, has_cells = data.cell_codes, data.predictor, data.cells().shape[1] > 0
-    owners = np.zeros(len(places), dtype=np.int64)
-    owners[cell] = groups  # rising, as cells are numbered by item
+    ordered, edges = rows[np.argsort(cell, kind="stable")], np.cumsum([0, *np.bincount(cell)])
+    owners = places // len(data.levels["component"])  # rising, as cells are numbered by item
     sums, slope_sums = (indicator(cell, v).T.tocsr() @ rows for v in (np.ones(len(x)), x))
     n, sx, sxx = (np.bincount(cell, x**power)[:, None] for power in range(3))
     # The prior covariance of a cell's intercept and slope, over the noise's variance.
@@ -97,14 +92,18 @@ def _group_costs(
         aa, ab, bb = (product / scales.sigma**2 for product in (a * a, r * a * b, b * b))
     both = aa * bb - ab * ab
 
-    def costs(at: slice) -> Array:
-        total: Array = np.diff(edges)[at, None] * offset
-        for cost, start, stop in zip(total, edges[at], edges[1:][at], strict=True):
-            for begin in range(start, stop, _BLOCK):
-                residuals = ordered[begin : min(begin + _BLOCK, stop)] @ weights
-                cost += np.einsum("rd,rd->d", residuals, residuals)
+    def costs(at: slice) -> list[Array]:
+        own = slice(*np.searchsorted(owners, [at.start, at.stop]))
+        total: Array = n[own] * offset
+        first, last = edges[own.start], edges[own.stop]
+        for begin in range(first, last, _BLOCK):
+            squares = ordered[begin : min(begin + _BLOCK, last)] @ weights
+            cells = np.searchsorted(edges, begin + np.arange(len(squares)), "right") - 1
+            summing = np.equal.outer(np.arange(cells[0], cells[-1] + 1), cells).astype(float)
+            total[cells[0] - own.start :][: len(summing)] += summing @ np.square(
+                squares, out=squares
+            )
         if has_cells:  # by Woodbury's identity, for a 2 x 2 block
-            own = slice(*np.searchsorted(owners, [at.start, at.stop]))
             s, spread = sums[own] @ weights, 1 + aa * n[own]
             explained = aa * s**2
             if data.has_item_slopes:
@@ -115,9 +114,8 @@ def _group_costs(
                     + 2 * (ab - both * sx[own]) * s * t
                     + (bb + both * n[own]) * t**2
                 )
-            change = np.log(spread) / 2 - explained / spread
-            total += indicator(owners[own] - at.start, np.ones(len(change))).T @ change
-        return total
+            total += np.log(spread) / 2 - explained / spread
+        return [indicator(owners[own] - at.start, np.ones(len(total))).T @ total, total]
 
     return costs
 
