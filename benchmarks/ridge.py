@@ -187,13 +187,15 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=CASES | others, default=[*CASES, *others])
     parser.add_argument("--peer-backend", default="numpy")
     parser.add_argument("--peer-batch", type=int, default=500, help="voxels; tuned on a CPU")
+    parser.add_argument("--timed", type=int, default=2 * VOXELS, help="at most so many voxels")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="himalaya")
     for name in args.cases:
         if name in others:
             others[name]()
         else:
-            compare(name, CASES[name], "cpu", args.peer_backend, args.peer_batch)
+            case = CASES[name]._replace(timed=min(args.timed, CASES[name].timed))
+            compare(name, case, "cpu", args.peer_backend, args.peer_batch)
 
 
 if __name__ == "__main__":

@@ -137,12 +137,10 @@ def encode(
     )  # "" is the separator
     for batch in batched(pieces, _PIECES_AT_ONCE):  # noqa: B911 (a GPU host's Python has no `strict`)
         # Our own tokenizers take each word by itself, so each distinct word is encoded once.
-        splits = [kind != "published" and _is_plain(piece) for piece in batch]
-        words = [
-            word
-            for piece, split in zip(batch, splits, strict=True)
-            for word in (piece.removeprefix(" ").split(" ") if split else [piece])
-        ]
+        words: list[str] = []
+        for piece in batch:
+            by_word = kind != "published" and _is_plain(piece)
+            words += piece.removeprefix(" ").split(" ") if by_word else [piece]
         found = pyarrow.array(words, pyarrow.large_string()).dictionary_encode()
         distinct = found.dictionary.to_pylist()
         encoded = tokenizer.encode_batch_fast(distinct, add_special_tokens=False)

@@ -1,5 +1,6 @@
 """Figures at a journal's widths. Each function draws one, or None if it has nothing to show."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -67,7 +68,8 @@ def depth_curves(curves: Sequence[tuple[Result, list[Estimate]]]) -> Figure:
         panels.setdefault(str(result.id.trained()), []).append((result, scores))
     figure, row = _panels(dict.fromkeys(panels, ()), share_y=True)
     for axes, (name, members) in zip(row, panels.items(), strict=True):
-        axes.set_title(clip(name, 120 // min(len(panels), 4)))
+        width = min(40, 84 // min(len(panels), 4))  # in characters
+        axes.set_title(textwrap.fill(clip(name, 2 * width), width, break_on_hyphens=False))
         for result, scores in members:
             mean, low, high = np.array(scores).T[:3]
             colour = _colour(result) if result.trained else "0.55"

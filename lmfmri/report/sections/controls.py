@@ -43,6 +43,8 @@ def layers(page: Page) -> None:
     caption = (
         f"Each layer alone; 0 is the embedding. Each dashed line is one seed. {page.intervals}"
     )
+    if len(curves) > _MAX_DEPTH_CURVES:
+        caption += f" The best {_MAX_DEPTH_CURVES} of {len(curves)} are drawn; the table has all."
     page.figure(
         section, "layers", charts.depth_curves(curves[:_MAX_DEPTH_CURVES]), caption, list(found)
     )

@@ -30,7 +30,13 @@ def describe_models(models: Mapping[str, Description]) -> str:
 
     `models` are by the name to give them.
     """
-    return " ".join(f"“{name}” {_describe(models[name])}." for name in sorted(models))
+    alike: dict[str, list[str]] = {}
+    for name in sorted(models):
+        alike.setdefault(_describe(models[name]), []).append(f"“{name}”")
+    return " ".join(
+        f"Each of {', '.join(names)} {text}." if names[1:] else f"{names[0]} {text}."
+        for text, names in alike.items()
+    )
 
 
 def describe_software(parts: list[dict[str, list[str]]]) -> str:
