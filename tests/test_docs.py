@@ -1,11 +1,15 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from lmfmri import api, cli, encoding, sweep
 from lmfmri.data.study_file import read_study_file
+from lmfmri.results import Results
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,3 +46,25 @@ def test_links(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
         ]
+
+
+def test_the_reference_lists_every_public_name_and_argument():
+    page = (ROOT / "docs/api.md").read_text()
+    for name, function in inspect.getmembers(api, inspect.isfunction):
+        if function.__module__ == api.__name__ and not name.startswith("_"):
+            arguments = ", ".join(inspect.signature(function).parameters)
+            assert f"`{name}({arguments.replace('settings', '**settings')})`" in page
+    assert [name for name in [*sweep.__all__, *encoding.__all__] if f"`{name}`" not in page] == []
+
+
+def test_the_how_to_commands_run(study, tiny_gpt2, tiny_bert, monkeypatch):
+    monkeypatch.chdir(study.parent)
+    Path("my-model").symlink_to(tiny_gpt2)
+    Path("other-model").symlink_to(tiny_bert)
+    Path("sentences.txt").write_text("the cat sat\n")
+    for line in re.findall(r"^lmfmri (.*)", (ROOT / "docs/how-to.md").read_text(), re.M):
+        done = CliRunner().invoke(cli.app, line)
+        assert done.exit_code == 0, (line, done.output, done.exception)
+    tables = {file.stem for file in Path("results/mine/tables").iterdir()}
+    assert {"contrasts", "seeds", "layers", "partitions"} <= tables
+    assert len(Results.open("results/designs")) == 2
