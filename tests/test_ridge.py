@@ -64,7 +64,9 @@ def test_leaving_out_weak_axes_equals_brute_force_whatever_the_responses_spectru
         coloured = [signal.lfilter([1], [1, memory], white, axis=0) for memory in (-0.9, 0.99)]
         responses.append(np.hstack([white, *coloured, x[:, :4], x[:, -4:]]))
     alphas = [1, 100, 1e4]
-    assert all(max(pair.needed) <= 48 for pair in Operators(designs).build(1e4).pairs)
+    rows, columns = np.array([pair.needed for pair in Operators(designs).build(1e4).pairs]).T
+    assert columns.max() <= 48
+    assert rows.min() <= 48
     assert_matches_brute_force(nested_ridge(designs, responses, alphas), designs, responses, alphas)
 
 

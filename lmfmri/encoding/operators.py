@@ -11,8 +11,8 @@ Leaving out run `t` as well puts its prediction in the place of its response. Wi
 
 So one eigendecomposition serves every outer fold, inner fold and alpha. The terms of `p` give each
 `s` for nothing. The pair step acts on predictions alone, which have next to nothing along a run's
-weakest axes, so it leaves out the columns that would move an inner score by less than a tie. No
-test score goes through it.
+weakest axes, so it leaves out the rows and columns that would move an inner score by less than a
+tie. No test score goes through it.
 """
 
 import math
@@ -50,14 +50,14 @@ class TooSmallError(InputError):
 
 
 class Pair(NamedTuple):
-    """The pair step of runs `v` and `t`. `needed` counts the columns of each that matter."""
+    """The pair step of runs `v` and `t`. `needed` has the rows and columns that matter."""
 
     v: int
     t: int
     v_from_v: Array  # M - I
     v_from_t: Array  # M L_vt
     t_from_v: Array  # L_tv
-    needed: list[int]
+    needed: list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -196,14 +196,19 @@ def solver_budget_gb(shape: Shape, memory_gb: float | None, most_gb: float | Non
     return budget_gb(shape, needed, memory_gb, most_gb)
 
 
-def _count_needed(block: Array, sizes: Array, allowed: Array) -> int:
-    """Count the leading columns of a block that matter.
+def _count_needed(block: Array, sizes: Array, allowed: Array) -> tuple[int, int]:
+    """Count the leading rows and columns of a block that matter.
 
-    Given each case's mean square input per column, and the squared error that it allows.
+    Given each case's mean square input per column, and the squared error that it allows. The rows
+    get half of that error, and the columns the other half.
     """
-    tails = (sizes * np.einsum("ij,ij->j", block, block))[:, ::-1].cumsum(axis=1)
-    needed = int((tails > allowed[:, None]).sum(axis=1).max())
-    return min(block.shape[1], _COLUMN_STEP * math.ceil(max(1, needed) / _COLUMN_STEP))
+
+    def count(errors: Array) -> int:
+        needed = int((errors[:, ::-1].cumsum(axis=1) > allowed[:, None] / 2).sum(axis=1).max())
+        return min(errors.shape[1], _COLUMN_STEP * math.ceil(max(1, needed) / _COLUMN_STEP))
+
+    squares = np.square(block)
+    return count(sizes @ squares.T), count(sizes * squares.sum(axis=0))
 
 
 def _invert(matrix: Array, alpha: float) -> Array:

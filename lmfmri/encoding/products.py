@@ -23,7 +23,6 @@ class Block(NamedTuple):
 
     y: list[Tensor]  # per run, centred and in the run's basis
     others: list[Tensor]  # per run, the sum of the other runs' summaries, if there are any
-    whole: Tensor | None  # the runs end to end, where there is a second band
     norm: Tensor  # (runs, voxels), NaN for a voxel that cannot be scored
 
 
@@ -60,12 +59,12 @@ class Reader:
     """Turns responses into blocks of one precision."""
 
     def __init__(self, operators: Operators, device: torch.device, dtype: torch.dtype) -> None:
-        self._device, self._dtype, self._banded = device, dtype, bool(operators.n_nuisance)
+        self._device, self._dtype = device, dtype
         self._bases = [to_tensor(basis, device, dtype) for basis in operators.bases]
         self._summaries = [to_tensor(s, device, dtype).contiguous() for s in operators.summaries]
         n_runs, n_scans = len(operators.n_scans), sum(operators.n_scans)
         others = 3 * len(self._summaries[0]) if self._summaries else sum(map(len, self._bases))
-        folds = n_runs**2 * (16 + 8 * operators.n_nuisance)
+        folds = n_runs**2 * (16 + 10 * operators.n_nuisance)
         self.bytes_per_voxel = dtype.itemsize * (n_runs * others + 7 * n_scans + folds)
 
     def __call__(self, responses: list[Tensor]) -> Block:
@@ -74,8 +73,7 @@ class Reader:
         parts = [linear(run, axes) for run, axes in zip(y, self._summaries, strict=False)]
         total = sum(parts)
         others = [total - part for part in parts]
-        whole = torch.cat(y, dim=1) if self._banded else None
-        return Block(y, others, whole, norm)
+        return Block(y, others, norm)
 
 
 class Folds:
@@ -100,8 +98,9 @@ class Folds:
         ]
         # Each pair is listed under its later run.
         self._pairs: list[list[Any]] = [[] for _ in candidate.outer]
-        for v, t, v_from_v, v_from_t, t_from_v, (a, b, c) in candidate.pairs:
-            weights = upload(v_from_v[:, :a], v_from_t[:, :b]), upload(t_from_v[:, :c])
+        for v, t, v_from_v, v_from_t, t_from_v, ((i, a), (j, b), (k, c)) in candidate.pairs:
+            rows = max(i, j)
+            weights = upload(v_from_v[:rows, :a], v_from_t[:rows, :b]), upload(t_from_v[:k, :c])
             self._pairs[max(v, t)].append((v, t, a, b, c, *weights))
         self._nested = bool(candidate.pairs)
         self._band = candidate.update and _Band(candidate.update, device, self.dtype)
@@ -115,12 +114,12 @@ class Folds:
         y, (n_runs, n_voxels), band = block.y, block.norm.shape, self._band if joint else None
         # [t, v] describes the prediction of run v when run t is the test run.
         dot, length = block.norm.new_ones((2, n_runs, n_runs, n_voxels))
-        overlap = block.norm.new_empty((n_runs, n_runs, band.width if band else 0, n_voxels))
+        overlap = block.norm.new_empty((n_runs, n_runs, 2 * band.width if band else 0, n_voxels))
 
         def measure(prediction: Tensor, t: int, v: int) -> None:
             """Overwrites the prediction, since a temporary would push the block out of cache."""
             if band:
-                overlap[t, v] = linear(prediction, band.errors[v][t]).T
+                overlap[t, v] = linear(prediction, band.probes[v][t]).T
             # A centred design gives centred predictions, so no mean has to be taken off.
             torch.linalg.vector_norm(prediction, dim=1, out=length[t, v])
             torch.sum(prediction.mul_(y[v]), dim=1, out=dot[t, v])
@@ -135,9 +134,12 @@ class Folds:
                 s |= {(run, u): torch.sub(p, term, out=term) for u, term in terms.items()}
             measure(p, run, run)
             for v, t, a, b, c, v_from_both, t_from_v in pairs:
-                s_v, s_t = s.pop((v, t)), s.pop((t, v))
-                q_v = s_v.add_(linear(torch.cat([s_v[:, :a], s_t[:, :b]], dim=1), v_from_both))
-                measure(s_t.add_(linear(q_v[:, :c].contiguous(), t_from_v)), v, t)
+                q_v, q_t = s.pop((v, t)), s.pop((t, v))
+                change = linear(torch.cat([q_v[:, :a], q_t[:, :b]], dim=1), v_from_both)
+                q_v[:, : change.shape[1]] += change
+                change = linear(q_v[:, :c].contiguous(), t_from_v)
+                q_t[:, : change.shape[1]] += change
+                measure(q_t, v, t)
                 measure(q_v, t, v)
 
         fits = [(dot, length), *(band.add(block, dot, length, overlap) if band else ())]
@@ -162,21 +164,31 @@ class _Band:
 
     def __init__(self, update: Update, device: torch.device, dtype: torch.dtype) -> None:
         self.width = update.shrinkage.shape[-2]
-        self.errors = [to_tensor(each, device, dtype).contiguous() for each in update.errors]
-        self._reading = to_tensor(update.reading, device, dtype)
+        self._errors = [to_tensor(each, device, dtype).contiguous() for each in update.errors]
+        self._residuals = [to_tensor(each, device, dtype).contiguous() for each in update.residuals]
+        # Per run and test run, what a prediction is multiplied by: `E'`, and then `R'`.
+        self.probes = [
+            torch.cat([errors, residuals.expand_as(errors)], dim=1)
+            for errors, residuals in zip(self._errors, self._residuals, strict=True)
+        ]
+        self._rotation = to_tensor(update.rotation, device, dtype)
         self._shrinkage = to_tensor(update.shrinkage, device, dtype)
         self._gram = to_tensor(np.stack([e @ e.mT for e in update.errors], axis=1), device, dtype)
-        self._fit_of = torch.from_numpy(update.fit_of).to(device)
-        self.n_bytes = sum(each.nbytes for each in (self._reading, self._gram, *self.errors))
+        self.n_bytes = sum(each.nbytes for each in (self._gram, *self._errors, *self.probes))
 
     def add(
         self, block: Block, dot: Tensor, length: Tensor, overlap: Tensor
     ) -> list[tuple[Tensor, Tensor]]:
         """Return `dot` and `length` of the joint prediction, per penalty. It is never formed."""
-        assert block.whole is not None
         shape = (-1, self.width, dot.shape[-1])
-        reading = linear(block.whole, self._reading).T.reshape(shape)[self._fit_of]
-        pairs = zip(block.y, self.errors, strict=True)
+        overlap, by_prediction = overlap.split(self.width, dim=2)
+        by_run = torch.stack([r @ y.T for r, y in zip(self._residuals, block.y, strict=True)])
+        # Each held-out run's prediction takes the place of its response.
+        swaps = by_prediction - by_run
+        swaps = swaps + swaps.transpose(0, 1)
+        swaps.diagonal().div_(2)
+        reading = self._rotation @ swaps.add_(by_run.sum(dim=0))
+        pairs = zip(block.y, self._errors, strict=True)
         fit = torch.stack([linear(y, e.flatten(0, 1)).T.reshape(shape) for y, e in pairs], dim=1)
         square, fits = length**2, []
         for shrinkage in self._shrinkage:

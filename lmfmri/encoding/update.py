@@ -6,6 +6,9 @@ Minimising `|y - X w - Z b|^2 + alpha |w|^2 + beta |b|^2` on runs whose hat matr
 
 and adds `E b` to a held-out prediction, where `E` is what the fit of `X` leaves unpredicted of `Z`
 there. In the eigenbasis of `Z' (I - H) Z`, each further beta costs one division.
+
+A fit to all runs, with the held-out ones replaced by their predictions, is the training fit. So
+with `R` for what the fit to all runs leaves of `Z`, `Z' (I - H) y` is `R'` times `y` so filled in.
 """
 
 from collections.abc import Mapping
@@ -14,7 +17,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from lmfmri.arrays import Array, Indices
+from lmfmri.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,14 @@ class Update:
 
     Attributes
     ----------
-    fit_of : (runs, runs), which training set that is.
-    reading : (fits x k, rows), the rows of `Z' (I - H)`, zero in held-out runs.
-    shrinkage : (betas, runs, runs, k, 1), which turns a reading into `b`.
+    residuals : per run, `R'` as (k, rows).
+    rotation : (runs, runs, k, k), which takes `Z' (I - H) y` to that eigenbasis.
+    shrinkage : (betas, runs, runs, k, 1), which turns that into `b`.
     errors : per run `v`, `E'` as (runs, k, rows).
     """
 
-    fit_of: Indices
-    reading: Array
+    residuals: list[Array]
+    rotation: Array
     shrinkage: Array
     errors: list[Array]
 
@@ -54,7 +57,6 @@ def build_update(
     """
     fits = list(combinations_with_replacement(range(len(runs)), 2))
     fit_of = np.empty((len(runs), len(runs)), dtype=np.int64)
-    # A fit to all runs, with the held-out ones replaced by their predictions, is the training fit.
     filled = np.repeat(nuisance.T[None], len(fits), axis=0)
     for index, (t, v) in enumerate(fits):
         fit_of[t, v] = fit_of[v, t] = index
@@ -70,4 +72,6 @@ def build_update(
         np.stack([(errors[t, v] @ vectors[fit_of[t, v]]).T for t in range(len(runs))])
         for v in range(len(runs))
     ]
-    return Update(fit_of, (vectors.mT @ filled).reshape(flat.shape), shrinkage[..., None], rotated)
+    residual = nuisance - root @ (root.T @ nuisance)
+    residuals: list[Array] = [residual[run].T for run in runs]
+    return Update(residuals, vectors.mT[fit_of], shrinkage[..., None], rotated)
