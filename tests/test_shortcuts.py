@@ -6,6 +6,11 @@ from transformers.pytorch_utils import Conv1D
 from lmfmri.models.shortcuts import FastProducts
 
 
+@pytest.fixture(autouse=True)
+def on_any_processor(monkeypatch):
+    monkeypatch.setattr("lmfmri.models.shortcuts._HAS_AVX512", True)
+
+
 def test_fast_products_give_the_same_values_and_gradients():
     torch.manual_seed(0)
     layers = [torch.nn.Linear(200, 150), Conv1D(170, 150), torch.nn.Linear(170, 90, bias=False)]

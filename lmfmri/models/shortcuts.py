@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 from lmfmri.compute import linear, suits_onednn
 
 _QUERIES_AT_ONCE = 256  # their weights stay in cache, and later keys can be skipped
+# Without AVX-512, PyTorch's own products are the quicker for a network's large weights.
+_HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
 
 
 class _Linear(torch.autograd.Function):
@@ -53,7 +55,8 @@ class FastProducts(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _dense(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        product: Any = _Linear.apply if suits_onednn(x, weight) else torch.nn.functional.linear
+        quicker = _HAS_AVX512 and suits_onednn(x, weight)
+        product: Any = _Linear.apply if quicker else torch.nn.functional.linear
         result: Tensor = product(x, weight, bias)
         return result
 
@@ -65,6 +68,7 @@ class FastProducts(TorchFunctionMode):
         plain = not (more or torch.is_grad_enabled() or how.get("dropout_p"))
         if not (
             plain
+            and _HAS_AVX512
             and how.get("attn_mask") is None
             and query.ndim == 4
             and query.shape == key.shape == value.shape
