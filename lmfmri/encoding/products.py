@@ -136,9 +136,9 @@ class Folds:
             for v, t, a, b, c, v_from_both, t_from_v in pairs:
                 q_v, q_t = s.pop((v, t)), s.pop((t, v))
                 change = linear(torch.cat([q_v[:, :a], q_t[:, :b]], dim=1), v_from_both)
-                q_v[:, : change.shape[1]] += change
+                q_v[:, : change.shape[1]].add_(change)
                 change = linear(q_v[:, :c].contiguous(), t_from_v)
-                q_t[:, : change.shape[1]] += change
+                q_t[:, : change.shape[1]].add_(change)
                 measure(q_t, v, t)
                 measure(q_v, t, v)
 
