@@ -109,6 +109,8 @@ def test_mlflow_has_one_run_per_model_and_each_step_once_after_a_second_run(demo
     before = {path: path.stat().st_mtime_ns for path in stored(demo.out)}
     again = lmfmri("demo", "--out", demo.out)
     assert again.stdout == demo.done.stdout
+    assert "Writing the report" in demo.done.stderr
+    assert "Writing the report" not in again.stderr
     assert {path: path.stat().st_mtime_ns for path in stored(demo.out)} == before
 
     client = open_client(local_uri(demo.out))

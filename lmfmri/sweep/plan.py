@@ -109,7 +109,7 @@ class Plan:
         token_sets = [job.tokens for job in self.jobs] + [each.tokens for each in self.ngrams]
         for tokens in {each.tokenizer_key: each for each in token_sets}.values():
             keys += [tokens.tokenizer_key, tokens.count_key, *tokens.shards(self.store)]
-        return keys
+        return sorted(set(keys))
 
 
 def read_inputs(sweep: Sweep) -> tuple[Study | None, Trials | None]:
