@@ -76,7 +76,8 @@ def test_the_shipped_sweeps_plan(script, laptop, study, books, tmp_path, capsys)
     local = local[:2] if script.stem == "sizes" else local  # the larger ones are slow to time
     inputs = {"study": study, "books": books, "wikipedia": books}
     inputs["trials"] = sweep.erp and simulate_trials(tmp_path / "trials.csv", 2, 4)
-    api.run(sweep.changed(models=local), tmp_path, dry_run=True, laptop=laptop, **inputs)
+    sweep = sweep.changed(models=local)
+    api.run(sweep, tmp_path, dry_run=True, laptop=laptop, **inputs)
     printed = capsys.readouterr().out
     millions = [float(n) for n in re.findall(r"to train +([\d.]+) M", printed)]
     assert len(millions) == len(sweep.trainings)
